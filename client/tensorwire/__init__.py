@@ -1,0 +1,229 @@
+"""A GPU on the network that feels like NumPy.
+
+>>> import tensorwire as tw
+>>> x = tw.asarray([[1.0, 2.0], [3.0, 4.0]])
+>>> (x @ x + 1).sum(axis=1).numpy()
+array([19., 39.])
+"""
+
+# ruff: noqa: I001
+from math import e, inf, nan, pi
+
+from tensorwire_schemas import __version__, dtypes as _dtypes
+from tensorwire_schemas.buffer import TensorBuffer, TensorDescriptor
+from tensorwire_schemas.layout import Layout
+from tensorwire_schemas.errors import (
+    ArgumentError, AuthenticationError, AxisError, DescriptorError, DeviceError, DTypeError, GraphError,
+    IndexingError, LimitError, MessageError, OutOfMemoryError, RangeError, SessionError, ShapeError,
+    StorageError, TensorwireError, TransportError, UnknownHandleError, UnknownNameError, UnknownOpError,
+    VersionError,
+)  # fmt: skip
+
+# The array class comes first: it and the function modules import each other.
+from ._array import LazyBuffer, realize
+from . import nn, special
+from ._device import Device, Stats, connect, default_device
+from ._safetensors import load_safetensors
+from ._creation import (
+    arange, asarray, empty, empty_like, eye, full, full_like, linspace, ones, ones_like, tril, triu, zeros,
+    zeros_like,
+)  # fmt: skip
+from ._elementwise import (
+    abs, acos, acosh, add, asin, asinh, astype, atan, atan2, atanh, bitwise_and, bitwise_invert,
+    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, copysign, cos, cosh,
+    divide, equal, exp, expm1, floor, floor_divide, greater, greater_equal, hypot, isfinite, isinf, isnan,
+    less, less_equal, log, log10, log1p, log2, logaddexp, logical_and, logical_not, logical_or, logical_xor,
+    matmul, maximum, minimum, multiply, negative, not_equal, positive, pow, reciprocal, remainder, round,
+    sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh, trunc, where,
+)  # fmt: skip
+from ._manipulation import (
+    broadcast_to, concat, expand_dims, flip, matrix_transpose, moveaxis, permute_dims, reshape, split,
+    squeeze, stack, swapaxes, take, unstack,
+)  # fmt: skip
+from ._reductions import (
+    all, any, argmax, argmin, max, mean, min, prod, std, sum, var,
+)  # fmt: skip
+
+bool = _dtypes.BOOL
+int8 = _dtypes.INT8
+int16 = _dtypes.INT16
+int32 = _dtypes.INT32
+int64 = _dtypes.INT64
+uint8 = _dtypes.UINT8
+uint16 = _dtypes.UINT16
+uint32 = _dtypes.UINT32
+uint64 = _dtypes.UINT64
+float16 = _dtypes.FLOAT16
+float32 = _dtypes.FLOAT32
+float64 = _dtypes.FLOAT64
+complex64 = _dtypes.COMPLEX64
+complex128 = _dtypes.COMPLEX128
+bfloat16 = _dtypes.BFLOAT16
+float8_e4m3fn = _dtypes.FLOAT8
+
+newaxis = None
+concatenate = concat
+
+__all__ = [
+    "ArgumentError",
+    "AuthenticationError",
+    "AxisError",
+    "DTypeError",
+    "DescriptorError",
+    "Device",
+    "DeviceError",
+    "GraphError",
+    "IndexingError",
+    "Layout",
+    "LazyBuffer",
+    "LimitError",
+    "MessageError",
+    "OutOfMemoryError",
+    "RangeError",
+    "SessionError",
+    "ShapeError",
+    "Stats",
+    "StorageError",
+    "TensorBuffer",
+    "TensorDescriptor",
+    "TensorwireError",
+    "TransportError",
+    "UnknownHandleError",
+    "UnknownNameError",
+    "UnknownOpError",
+    "VersionError",
+    "__version__",
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "all",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "asarray",
+    "asin",
+    "asinh",
+    "astype",
+    "atan",
+    "atan2",
+    "atanh",
+    "bfloat16",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "bool",
+    "broadcast_to",
+    "ceil",
+    "clip",
+    "complex64",
+    "complex128",
+    "concat",
+    "concatenate",
+    "connect",
+    "copysign",
+    "cos",
+    "cosh",
+    "default_device",
+    "divide",
+    "e",
+    "empty",
+    "empty_like",
+    "equal",
+    "exp",
+    "expand_dims",
+    "expm1",
+    "eye",
+    "flip",
+    "float8_e4m3fn",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "floor_divide",
+    "full",
+    "full_like",
+    "greater",
+    "greater_equal",
+    "hypot",
+    "inf",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
+    "less_equal",
+    "linspace",
+    "load_safetensors",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "matmul",
+    "matrix_transpose",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "moveaxis",
+    "multiply",
+    "nan",
+    "negative",
+    "newaxis",
+    "nn",
+    "not_equal",
+    "ones",
+    "ones_like",
+    "permute_dims",
+    "pi",
+    "positive",
+    "pow",
+    "prod",
+    "realize",
+    "reciprocal",
+    "remainder",
+    "reshape",
+    "round",
+    "sign",
+    "signbit",
+    "sin",
+    "sinh",
+    "special",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "subtract",
+    "sum",
+    "swapaxes",
+    "take",
+    "tan",
+    "tanh",
+    "tril",
+    "triu",
+    "trunc",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "unstack",
+    "var",
+    "where",
+    "zeros",
+    "zeros_like",
+]  # fmt: skip

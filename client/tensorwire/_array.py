@@ -1,0 +1,263 @@
+"""The array type."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.dtypes import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, Array, DType
+from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError
+from tensorwire_schemas.layout import Layout, Shape
+
+from . import _elementwise, _indexing, _manipulation, _record, _reductions
+from ._arguments import Axes
+
+if TYPE_CHECKING:
+    from ._device import Device
+
+Operand: TypeAlias = "LazyBuffer | ArrayLike"
+
+_PRINTED = 1000
+_KINDS = ({BOOL}, UNSIGNED, SIGNED, FLOATS, COMPLEX)
+_OPERANDS = (int, float, complex, list, tuple, np.ndarray, np.generic)
+
+
+def _binary(op: str, reflected: bool = False) -> Callable[["LazyBuffer", Operand], "LazyBuffer"]:
+    def method(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
+        if type(other) is not LazyBuffer and not isinstance(other, _OPERANDS):
+            return NotImplemented  # type: ignore[no-any-return]
+        return _record.apply(op, (other, self) if reflected else (self, other))
+
+    return method
+
+
+def _in_place(
+    compute: Callable[["LazyBuffer", Operand], "LazyBuffer"],
+) -> Callable[["LazyBuffer", Operand], "LazyBuffer"]:
+    def method(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
+        result = compute(self, other)
+        if result is NotImplemented:
+            return NotImplemented  # type: ignore[no-any-return]
+        if result._spec != self._spec:
+            if result.shape != self.shape:
+                raise ShapeError(f"cannot write a result of shape {result.shape} in place of shape {self.shape}")
+            own, found = (next(i for i, kind in enumerate(_KINDS) if x.dtype in kind) for x in (self, result))
+            if found > own:
+                raise DTypeError(f"cannot write a {result.dtype} result in place of {self.dtype}")
+        _record.write(self, result)
+        return self
+
+    return method
+
+
+class LazyBuffer:
+    """An array on a server's device, with NumPy's semantics.
+
+    Operations are recorded, and run when a value is read; their shape and dtype are known at once.
+    Slices, transposes and reshapes are views, and writes go through them.
+    """
+
+    __slots__ = ("__weakref__", "_cell", "_layout", "_spec")
+
+    __array_ufunc__ = None  # NumPy then leaves `ndarray + x` to this class, and never downloads it for a ufunc
+
+    def __init__(self, cell: "_record.Cell", spec: Spec, layout: Layout | None = None) -> None:
+        """Not for users: arrays come from `asarray` and the other functions."""
+        self._cell = cell
+        self._spec = spec
+        self._layout = layout
+
+    @property
+    def shape(self) -> Shape:
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec.dtype
+
+    @property
+    def device(self) -> "Device":
+        return self._cell.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self._spec.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._spec.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def T(self) -> "LazyBuffer":
+        """A view with the axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> "LazyBuffer":
+        """A view with the last two axes swapped."""
+        return _manipulation.matrix_transpose(self)
+
+    def layout(self) -> Layout:
+        """Where its elements lie in the storage that it shares with its views."""
+        return self._layout or Layout.contiguous(self._spec.shape)
+
+    def numpy(self) -> Array:
+        """Computes the array and downloads a copy, in one round trip."""
+        return self._cell.device._link.run(lambda tape: (_record.position(tape, self),), True)[0]
+
+    def realize(self) -> "LazyBuffer":
+        """Computes the array and keeps it on the device. Returns it when that is done."""
+        realize(self)
+        return self
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ShapeError(f"an array of shape {self.shape} is not one value; use .any(), .all() or .numpy()")
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError("a remote array cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        import tensorwire
+
+        return tensorwire
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype not in SIGNED | UNSIGNED:
+            raise DTypeError(f"only a 0-d integer array can be an index, not {self.dtype} {self.shape}")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("a 0-d array has no length, and cannot be iterated over")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["LazyBuffer"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Operand) -> bool:
+        return bool((self == value).any())
+
+    def __repr__(self) -> str:
+        """Shows the elements of a small array, and downloads nothing of a large one."""
+        if self.size > _PRINTED or self.device._link.ended:
+            return f"LazyBuffer(shape={self.shape}, dtype={self.dtype})"
+        return f"LazyBuffer({np.array2string(self.numpy(), separator=', ', prefix='LazyBuffer(')}, dtype={self.dtype})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise DTypeError("a remote array cannot be pickled; pickle x.numpy(), or store it with device.save()")
+
+    def __deepcopy__(self, memo: object) -> "LazyBuffer":
+        return self.copy()
+
+    def copy(self) -> "LazyBuffer":
+        """An array with the same elements, that later writes to this one do not reach."""
+        return _record.apply("copy", (self,))
+
+    __copy__ = copy
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "LazyBuffer":
+        return _elementwise.astype(self, dtype, copy=copy)
+
+    def reshape(self, *shape: int | Sequence[int]) -> "LazyBuffer":
+        return _manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
+
+    def ravel(self) -> "LazyBuffer":
+        return _manipulation.reshape(self if self.layout().is_contiguous() else self.copy(), -1)
+
+    def flatten(self) -> "LazyBuffer":
+        return self.copy().reshape(-1)
+
+    def transpose(self, *axes: int | Sequence[int]) -> "LazyBuffer":
+        """A view. Two integers swap those axes; otherwise as in NumPy: a new order, or by default the reverse."""
+        if len(axes) == 2:
+            return _manipulation.swapaxes(self, *axes)  # type: ignore[arg-type]
+        order = axes[0] if len(axes) == 1 else axes or range(self.ndim)[::-1]
+        return _manipulation.permute_dims(self, order)  # type: ignore[arg-type]
+
+    def swapaxes(self, axis1: int, axis2: int) -> "LazyBuffer":
+        return _manipulation.swapaxes(self, axis1, axis2)
+
+    def squeeze(self, axis: Axes | None = None) -> "LazyBuffer":
+        return _manipulation.squeeze(self, axis)
+
+    def __getitem__(self, key: Any) -> "LazyBuffer":
+        return _indexing.read(self, key)
+
+    def __setitem__(self, key: Any, values: Operand) -> None:
+        _indexing.write(self, key, values)
+
+    sum, prod, mean = _reductions.sum, _reductions.prod, _reductions.mean
+    max, min, argmax, argmin = _reductions.max, _reductions.min, _reductions.argmax, _reductions.argmin
+    var, std, any, all = _reductions.var, _reductions.std, _reductions.any, _reductions.all
+    take, clip = _manipulation.take, _elementwise.clip
+
+    __neg__, __pos__ = _elementwise.negative, _elementwise.positive
+    __abs__, __invert__ = _elementwise.abs, _elementwise.bitwise_invert
+
+    __add__, __radd__ = _binary("add"), _binary("add", True)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", True)
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _binary("floor_divide", True)
+    __mod__, __rmod__ = _binary("remainder"), _binary("remainder", True)
+    __pow__, __rpow__ = _elementwise.pow, _binary("pow", True)
+    __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", True)
+    __and__, __rand__ = _binary("bitwise_and"), _binary("bitwise_and", True)
+    __or__, __ror__ = _binary("bitwise_or"), _binary("bitwise_or", True)
+    __xor__, __rxor__ = _binary("bitwise_xor"), _binary("bitwise_xor", True)
+    __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _binary("bitwise_left_shift", True)
+    __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _binary("bitwise_right_shift", True)
+
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+
+    __iadd__, __isub__, __imul__ = _in_place(__add__), _in_place(__sub__), _in_place(__mul__)
+    __itruediv__, __ifloordiv__, __imod__ = (
+        _in_place(__truediv__),
+        _in_place(__floordiv__),
+        _in_place(__mod__),
+    )
+    __ipow__, __imatmul__ = _in_place(__pow__), _in_place(__matmul__)
+    __iand__, __ior__, __ixor__ = _in_place(__and__), _in_place(__or__), _in_place(__xor__)
+    __ilshift__, __irshift__ = _in_place(__lshift__), _in_place(__rshift__)
+
+
+def realize(*arrays: LazyBuffer) -> None:
+    """Computes the arrays and keeps them on the device. Returns when that is done, or raises their error."""
+    if not all(type(x) is LazyBuffer for x in arrays):
+        raise DTypeError("realize takes LazyBuffers; for a list of them, call realize(*arrays)")
+    for device in dict.fromkeys([x._cell.device for x in arrays]):
+        cells = [x._cell for x in arrays if x._cell.device is device]
+        device._link.run(lambda tape: [tape.value(cell.handle) for cell in cells], False)  # noqa: B023

@@ -1,0 +1,157 @@
+"""Functions that make arrays. All but `asarray` make them on the device, and send no elements."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensorwire_schemas.buffer import TensorBuffer
+from tensorwire_schemas.dtypes import FLOAT64, INT64, as_dtype
+from tensorwire_schemas.errors import ArgumentError, DTypeError, RangeError, ShapeError
+
+from . import _record
+from ._arguments import Axes, dtype_name, integer, integers, optional_integer
+from ._array import LazyBuffer, Operand
+from ._device import Device, default_device
+
+
+def asarray(
+    obj: Any, /, dtype: DTypeLike | None = None, *, device: Device | None = None, copy: bool | None = None
+) -> LazyBuffer:
+    """An array on a device, with the present contents of `obj`: anything that NumPy takes, or a TensorBuffer.
+
+    A large array has reached the server when this returns. One on another device travels through this client.
+    """
+    target = None if dtype is None else as_dtype(dtype)
+    here = type(obj) is LazyBuffer and device in (None, obj.device)
+    if here and not copy and (target is None or target == obj.dtype):
+        return obj  # type: ignore[no-any-return]
+    if copy is False:
+        raise ArgumentError("this array cannot be made without a copy")
+    if here:
+        return _record.apply("astype", (obj,), {"dtype": dtype_name(obj.dtype if target is None else target)})
+    if isinstance(obj, np.ma.MaskedArray):
+        raise DTypeError("a masked array would lose its mask; pass obj.filled(...)")
+    if isinstance(obj, TensorBuffer | LazyBuffer):
+        obj = obj.numpy()
+    try:
+        numeric = isinstance(obj, np.ndarray) and obj.dtype.kind not in "OSU"
+        array = np.asarray(obj, None if numeric else target)  # a numeric array is converted as it is sent
+    except OverflowError as error:
+        raise RangeError(str(error)) from None
+    except (ValueError, TypeError) as error:
+        raise (ShapeError if isinstance(error, ValueError) else DTypeError)(f"cannot make an array: {error}") from None
+    as_dtype(array.dtype)
+    return _record.upload(array, target, device or default_device())
+
+
+def full(
+    shape: Axes, fill_value: Operand, dtype: DTypeLike | None = None, *, device: Device | None = None
+) -> LazyBuffer:
+    """An array with the same value everywhere."""
+    return _record.apply("full", (fill_value,), {"shape": integers(shape), "dtype": dtype_name(dtype)}, device)
+
+
+def zeros(shape: Axes, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
+    """An array of zeros, by default float64."""
+    return full(shape, 0.0, dtype, device=device)
+
+
+def ones(shape: Axes, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
+    """An array of ones, by default float64."""
+    return full(shape, 1.0, dtype, device=device)
+
+
+def full_like(
+    x: Any, /, fill_value: Operand, dtype: DTypeLike | None = None, *, device: Device | None = None
+) -> LazyBuffer:
+    """`full`, with the shape, dtype and device of x."""
+    device = device or _record.common_device([x])
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+
+
+def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
+    """`zeros`, with the shape, dtype and device of x."""
+    return full_like(x, 0.0, dtype, device=device)
+
+
+def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
+    """`ones`, with the shape, dtype and device of x."""
+    return full_like(x, 1.0, dtype, device=device)
+
+
+# Fresh device memory may have held someone else's data, so it is never shown.
+empty, empty_like = zeros, zeros_like
+
+
+def _steps(count: int, device: Device | None) -> LazyBuffer:
+    return _record.apply("iota", (), {"size": count}, device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+) -> LazyBuffer:
+    """start, start + step, ... up to but not including stop. With one number, from 0 to that."""
+    start, stop, step = (
+        np.asarray(number).item() for number in ((0, start, step) if stop is None else (start, stop, step))
+    )
+    if step == 0 or not math.isfinite(stop - start + step):
+        raise ArgumentError(f"cannot count from {start} to {stop} in steps of {step}")
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+        values, natural = _steps(len(range(start, stop, step)), device) * step + start, INT64
+    else:
+        count = max(math.ceil((stop - start) / step), 0)
+        values, natural = _steps(count, device) * float((start + step) - start) + start, FLOAT64
+    return values.astype(natural if dtype is None else dtype, copy=False)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: int = 50,
+    *,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+) -> LazyBuffer:
+    """`num` evenly spaced numbers from start to stop."""
+    values = _steps(integer(num), device) * (float(stop - start) / max(num - endpoint, 1)) + float(start)
+    if endpoint and num > 1:
+        values[-1] = float(stop)
+    if dtype is not None and as_dtype(dtype).kind in "iu":
+        values = _record.apply("floor", (values,))
+    return values if dtype is None else values.astype(dtype, copy=False)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+) -> LazyBuffer:
+    """Ones on the k-th diagonal, and zeros elsewhere."""
+    sizes = {"n_rows": integer(n_rows), "n_cols": optional_integer(n_cols), "k": integer(k)}
+    return _record.apply("eye", (), {**sizes, "dtype": dtype_name(dtype)}, device)
+
+
+def tril(x: Operand, /, k: int = 0) -> LazyBuffer:
+    """x, with zeros above the k-th diagonal."""
+    return _record.apply("tril", (x,), {"k": integer(k)})
+
+
+def triu(x: Operand, /, k: int = 0) -> LazyBuffer:
+    """x, with zeros below the k-th diagonal."""
+    return _record.apply("triu", (x,), {"k": integer(k)})

@@ -1,0 +1,195 @@
+"""A connection to a server, and the default one."""
+
+import contextlib
+import ipaddress
+import os
+import threading
+import weakref
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import httpx
+
+from tensorwire_schemas import __version__
+from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.discovery import LocalServer, record_path
+from tensorwire_schemas.dtypes import as_dtype
+from tensorwire_schemas.errors import ArgumentError, TransportError, quoted
+from tensorwire_schemas.messages import PROTOCOL_VERSION, Hello, Welcome
+
+from . import _array, _record
+from ._carriers import error_of
+from ._embedded import EmbeddedServer
+from ._link import Link
+
+if TYPE_CHECKING:
+    from ._array import LazyBuffer
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """The first three count for this client, and the rest for the whole server."""
+
+    round_trips: int
+    """Times that it has waited for the server, other than for these statistics."""
+    bytes_sent: int
+    bytes_received: int
+    kernels_launched: int
+    kernels_compiled: int
+    memory_used: int
+    """Bytes in live tensors."""
+
+
+class Device:
+    """One server's device. Get it from `connect`. Threads may share it."""
+
+    def __init__(self, url: str, name: str, link: Link) -> None:
+        self.url = url
+        self.name = name
+        """What the server computes on: "cpu" or "cuda:N"."""
+        self._link = link
+        weakref.finalize(self, setattr, link, "abandoned", True)
+
+    def __repr__(self) -> str:
+        return f"Device({self.name} at {self.url})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def close(self) -> None:
+        """Frees this client's arrays, and stops the server if it is embedded. Named tensors stay."""
+        self._link.close()
+
+    @property
+    def carrier(self) -> str | None:
+        """How messages travel: "stream", "post" where a proxy refuses the upgrade, or None while disconnected."""
+        return self._link.channel.carrier
+
+    def save(self, name: str, x: "LazyBuffer") -> None:
+        """Stores the present value of `x` on the server's disk, under a name that outlives this client."""
+        _record.common_device([x], self)
+        value = x.copy()
+        self._link.flush()
+        self._link.ask({"type": "save", "name": name, "handle": value._cell.handle})
+
+    def load(self, name: str) -> "LazyBuffer":
+        """A named tensor. Writing to the result leaves the stored one as it is."""
+        cell = _record.Cell(self, self._link.new_handle(), _record.UNKNOWN)
+        dtype, shape = self._link.ask({"type": "load", "name": name, "handle": cell.handle})
+        cell.spec = Spec(as_dtype(dtype), shape)
+        return _array.LazyBuffer(cell, cell.spec)
+
+    def delete(self, name: str) -> None:
+        """Removes a named tensor. Arrays that were loaded from it keep their values."""
+        self._link.ask({"type": "delete", "name": name})
+
+    def names(self) -> list[str]:
+        """The names of the stored tensors."""
+        return list(self._link.ask({"type": "names"}))
+
+    def stats(self) -> Stats:
+        """Counters. Asking for them computes nothing."""
+        counters = self._link.ask({"type": "stats"}, counted=False)
+        channel = self._link.channel
+        return Stats(channel.round_trips, channel.bytes_sent, channel.bytes_received, **counters)
+
+
+_default: Device | None = None
+_earlier: list[weakref.ref[Device]] = []
+_choosing = threading.RLock()
+
+
+def default_device() -> Device:
+    """The newest device that is still open. If there is none, this connects as `connect()` does."""
+    global _default
+    device = _default
+    if device is not None and device._link.ended is None:
+        return device
+    with _choosing:
+        while _earlier and (_default is None or _default._link.ended):
+            _default = _earlier.pop()()
+        return connect() if _default is None or _default._link.ended else _default
+
+
+def _loopback_address(host: str) -> str | None:
+    with contextlib.suppress(ValueError):
+        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+        return str(address) if address.is_loopback else None
+    return None
+
+
+def _local_token(address: str, port: int | None) -> str | None:
+    """The token of a server that this account runs on that port now. It is never sent anywhere else."""
+    with contextlib.suppress(OSError, ValueError):
+        server = LocalServer.model_validate_json(record_path(address, port or 80).read_bytes())
+        os.kill(server.pid, 0)  # raises unless the process exists
+        return server.token_file.read_text()
+    return None
+
+
+def _client(url: str, token: str | None) -> httpx.Client:
+    try:
+        parsed = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise ArgumentError(f"the server's URL is malformed: {error}") from None
+    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.userinfo:
+        raise ArgumentError("the server's URL must look like http://HOST:8470, with the token given apart from it")
+    local = _loopback_address(parsed.host)
+    token = token or os.environ.get("TENSORWIRE_TOKEN")
+    if not token and local and (token := _local_token(local, parsed.port)):
+        parsed = parsed.copy_with(host=local)  # "localhost" may also lead to someone else's server on ::1
+    token = (token or "").strip()
+    if not token.isprintable():
+        raise ArgumentError("the token holds a control character, such as a line break")
+    return httpx.Client(
+        base_url=parsed,
+        headers={b"Authorization": f"Bearer {token}".encode()} if token else {},
+        timeout=httpx.Timeout(30, connect=10),
+        # Given a transport, httpx ignores proxy variables, so only a loopback address gets one.
+        transport=httpx.HTTPTransport(verify=parsed.scheme == "https") if local else None,
+    )
+
+
+def connect(
+    url: str | None = None, *, token: str | None = None, data_dir: str | os.PathLike[str] | None = None
+) -> Device:
+    """Connects to a server, whose device becomes the default one.
+
+    Without `url` it uses TENSORWIRE_URL, or else starts an embedded server, which keeps named tensors in
+    `data_dir`. Without `token` it uses TENSORWIRE_TOKEN, or that of a server which this account runs here.
+    """
+    global _default
+    url = (url or os.environ.get("TENSORWIRE_URL", "")).strip()
+    if url and data_dir is not None:
+        raise ArgumentError(f"data_dir is for the embedded server, but this connects to {quoted(url)}")
+    with contextlib.ExitStack() as undo:
+        embedded = None
+        if not url:
+            embedded = EmbeddedServer(data_dir)
+            undo.callback(embedded.stop)
+            url, token = embedded.url, embedded.token
+        http = _client(url, token)
+        undo.callback(http.close)
+        try:
+            response = http.post(
+                "/v1/sessions", json=Hello(protocol=PROTOCOL_VERSION, version=__version__).model_dump()
+            )
+            if response.status_code != 201:
+                raise error_of(response)
+            welcome = Welcome.model_validate_json(response.content)
+            device = Device(url, welcome.device, Link(http, welcome, embedded))
+        except httpx.TransportError as error:
+            raise TransportError(
+                f"cannot reach a server at {url} ({error}). Start one with `tensorwire serve`."
+            ) from None
+        undo.pop_all()
+    with _choosing:
+        _earlier[:] = [ref for ref in _earlier if ref()] + ([weakref.ref(_default)] if _default else [])
+        _default = device
+    return device

@@ -1,0 +1,133 @@
+"""Elementwise functions, and the matrix product. Each takes its docstring from the op table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from numpy.typing import DTypeLike
+
+from tensorwire_schemas.dtypes import BOOL, FLOATS, NAMES, as_dtype
+from tensorwire_schemas.ops import OPS
+
+from . import _array, _record
+
+if TYPE_CHECKING:
+    from ._array import LazyBuffer, Operand
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+def _named(op: str, function: Function) -> Function:
+    function.__name__ = function.__qualname__ = op
+    function.__doc__ = OPS[op].function.__doc__
+    return function
+
+
+def unary(op: str) -> Callable[[Operand], LazyBuffer]:
+    def function(x: Operand, /) -> LazyBuffer:
+        return _record.apply(op, (x,))
+
+    return _named(op, function)
+
+
+def _binary(op: str) -> Callable[[Operand, Operand], LazyBuffer]:
+    def function(x1: Operand, x2: Operand, /) -> LazyBuffer:
+        return _record.apply(op, (x1, x2))
+
+    return _named(op, function)
+
+
+abs = unary("abs")
+acos = unary("acos")
+acosh = unary("acosh")
+asin = unary("asin")
+asinh = unary("asinh")
+atan = unary("atan")
+atanh = unary("atanh")
+bitwise_invert = unary("bitwise_invert")
+ceil = unary("ceil")
+cos = unary("cos")
+cosh = unary("cosh")
+exp = unary("exp")
+expm1 = unary("expm1")
+floor = unary("floor")
+isfinite = unary("isfinite")
+isinf = unary("isinf")
+isnan = unary("isnan")
+log = unary("log")
+log1p = unary("log1p")
+log2 = unary("log2")
+log10 = unary("log10")
+logical_not = unary("logical_not")
+negative = unary("negative")
+positive = unary("positive")
+reciprocal = unary("reciprocal")
+round = unary("round")
+sign = unary("sign")
+signbit = unary("signbit")
+sin = unary("sin")
+sinh = unary("sinh")
+sqrt = unary("sqrt")
+square = unary("square")
+tan = unary("tan")
+tanh = unary("tanh")
+trunc = unary("trunc")
+
+add = _binary("add")
+atan2 = _binary("atan2")
+bitwise_and = _binary("bitwise_and")
+bitwise_left_shift = _binary("bitwise_left_shift")
+bitwise_or = _binary("bitwise_or")
+bitwise_right_shift = _binary("bitwise_right_shift")
+bitwise_xor = _binary("bitwise_xor")
+copysign = _binary("copysign")
+divide = _binary("divide")
+equal = _binary("equal")
+floor_divide = _binary("floor_divide")
+greater = _binary("greater")
+greater_equal = _binary("greater_equal")
+hypot = _binary("hypot")
+less = _binary("less")
+less_equal = _binary("less_equal")
+logaddexp = _binary("logaddexp")
+logical_and = _binary("logical_and")
+logical_or = _binary("logical_or")
+logical_xor = _binary("logical_xor")
+matmul = _binary("matmul")
+maximum = _binary("maximum")
+minimum = _binary("minimum")
+multiply = _binary("multiply")
+not_equal = _binary("not_equal")
+remainder = _binary("remainder")
+subtract = _binary("subtract")
+
+
+def pow(x1: Operand, x2: Operand, /) -> LazyBuffer:
+    """x1 ** x2. A negative power of an integer is an error."""
+    # Numbers travel apart from the graph, so only this end can turn the usual powers into cheaper ops.
+    if type(x1) is _array.LazyBuffer and x1.dtype != BOOL and type(x2) in (int, float):
+        floating = x1.dtype in FLOATS
+        if x2 in (2, 3, 4) and (floating or type(x2) is int):
+            squared = x1 * x1
+            return squared if x2 == 2 else squared * (x1 if x2 == 3 else squared)
+        if floating and x2 in (0.5, -1):
+            return sqrt(x1) if x2 == 0.5 else reciprocal(x1)
+    return _record.apply("pow", (x1, x2))
+
+
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> LazyBuffer:
+    """x1 where the condition holds, and x2 elsewhere."""
+    return _record.apply("where", (condition, x1, x2))
+
+
+def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> LazyBuffer:
+    """x, limited to the range from min to max."""
+    result = _record.apply("copy", (x,)) if min is None else maximum(x, min)
+    return result if max is None else minimum(result, max)
+
+
+def astype(x: LazyBuffer, dtype: DTypeLike, /, *, copy: bool = True) -> LazyBuffer:
+    """Converts to another dtype. Floats become integers by truncation, saturating, with NaN as 0."""
+    target = as_dtype(dtype)
+    return x if not copy and x.dtype == target else _record.apply("astype", (x,), {"dtype": NAMES[target]})

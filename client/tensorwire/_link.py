@@ -1,0 +1,198 @@
+"""A client's session with a server: when the tape is sent, when handles are freed, and how errors come back."""
+
+import atexit
+import contextlib
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import httpx
+
+from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.dtypes import Array
+from tensorwire_schemas.errors import SessionError, TensorwireError, from_problem
+from tensorwire_schemas.messages import Welcome
+
+from ._channel import Channel, Request
+from ._embedded import EmbeddedServer
+from ._tape import Tape
+
+_REMEMBERED_FAILURES = 10_000
+
+_open: set["Link"] = set()
+
+
+class Link:
+    """Any thread may use it. Hold `recording` to touch `tape`; finalizers only append to `freed`."""
+
+    def __init__(self, http: httpx.Client, welcome: Welcome, embedded: EmbeddedServer | None) -> None:
+        self.tape = Tape()
+        self.recording = threading.RLock()
+        self.freed: list[int] = []
+        self.new_handle: Callable[[], int] = itertools.count(1).__next__
+        self.channel = Channel(http, welcome.session, self._note_failures)
+        self.channel.connect()
+        self.ended: str | None = None
+        """Why it can no longer be used."""
+        self.abandoned = False
+        self._http = http
+        self._embedded = embedded
+        self._talking = threading.RLock()
+        self._held_back: list[int] = []
+        """Freed handles that the tape still mentions."""
+        self._last_request = time.monotonic()
+        self._failure_lines: dict[tuple[int, int], str] = {}
+        _open.add(self)
+        threading.Thread(
+            target=self._keep_alive, args=(welcome.lease_seconds / 3,), name="tensorwire", daemon=True
+        ).start()
+
+    def run(self, wanted: Callable[[Tape], Sequence[int]], fetch: bool) -> list[Array]:
+        """Sends the tape, and waits. `wanted` adds and gives the nodes to fetch, or only to check for errors."""
+        with self._talking:
+            request = self._cut(wanted, fetch)
+            self.channel.round_trips += 1
+            self._wait(request)
+        return request.arrays
+
+    def flush(self) -> None:
+        """Sends the tape without waiting for it."""
+        with self._talking:
+            if self.tape.nodes:
+                self._cut(lambda _: (), False)
+                self.channel.exchange(None)
+
+    def _cut(self, wanted: Callable[[Tape], Sequence[int]], fetch: bool) -> Request:
+        self._check_open()
+        with self.recording:
+            tape, fresh = self.tape, Tape()
+            try:
+                nodes = wanted(tape)
+            except BaseException:
+                tape.repair()
+                raise
+            freed = self.freed[:]
+            header = tape.header(self._held_back + freed, nodes if fetch else (), () if fetch else nodes)
+            request = Request(header, tape.tensors, tape)
+            self.channel.enqueue(request)
+            self.tape, self._held_back = fresh, []
+            del self.freed[: len(freed)]
+        return request
+
+    def ask(self, header: dict[str, Any], tensors: Sequence[tuple[Spec, Array]] = (), counted: bool = True) -> Any:
+        """Makes a request that does not need the tape, and gives the value of its reply."""
+        with self._talking:
+            self._check_open()
+            with self.recording:
+                freed, tape = self.freed[:], self.tape
+                held = {handle for handle in freed if handle in tape.made or handle in tape.positions}
+                request = Request({**header, "free": [handle for handle in freed if handle not in held]}, tensors)
+                self.channel.enqueue(request)
+                self._held_back += held
+                del self.freed[: len(freed)]
+            self.channel.round_trips += counted
+            try:
+                return self._wait(request).get("value")
+            except BaseException:
+                # If it has not reached the server, it must not take effect later, from an array that has changed.
+                request.header, request.tensors = {"type": "ping", "free": request.header["free"]}, ()
+                raise
+
+    def release_inputs(self) -> None:
+        """Sends the tape if dropped arrays are waiting for it, so that uploads in a loop do not pile up."""
+        with self.recording:
+            waiting = not self.tape.positions.keys().isdisjoint(self._held_back + self.freed)
+        if waiting:
+            self.flush()
+
+    def _wait(self, request: Request) -> dict[str, Any]:
+        request.wanted = True
+        try:
+            self.channel.exchange(request)
+        except BaseException:
+            request.wanted, request.arrays = False, []
+            raise
+        self._last_request = time.monotonic()
+        reply = request.reply
+        assert reply is not None
+        if "error" in reply:
+            raise self._located(from_problem(reply["error"]))
+        return reply
+
+    def _note_failures(self, request: Request) -> None:
+        """An error is raised at a later read, when its tape is gone, so this keeps the line that made it."""
+        assert request.reply is not None
+        for node in request.reply["failed"]:
+            if site := request.note.sites.get(node):
+                code, offset = site
+                line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+                self._failure_lines[request.number, node] = f"{code.co_filename}:{line}"
+            if len(self._failure_lines) > _REMEMBERED_FAILURES:
+                del self._failure_lines[next(iter(self._failure_lines))]
+
+    def _located(self, error: TensorwireError) -> TensorwireError:
+        if isinstance(error.node, int) and (line := self._failure_lines.get((error.request or 0, error.node))):
+            return type(error)(f"{error} (the op was called at {line})", node=error.node, request=error.request)
+        return error
+
+    def _check_open(self) -> None:
+        if self.ended is not None:
+            raise SessionError(self.ended)
+
+    def _keep_alive(self, renewal: float) -> None:
+        """Renews the lease of an idle client, and frees what it has dropped."""
+        pause = min(1.0, renewal)
+        while not self.abandoned and self.ended is None:
+            time.sleep(pause)
+            idle = time.monotonic() - self._last_request
+            due = idle + pause >= renewal or (idle >= pause and (self.freed or self.channel.holds_memory))
+            if due and self._talking.acquire(blocking=False):
+                try:
+                    with contextlib.suppress(TensorwireError):  # the user's next call meets it, and can act on it
+                        self.channel.drain()  # first, so that pings do not queue up while the server is away
+                        self.ask({"type": "ping"}, counted=False)
+                finally:
+                    self._talking.release()
+        self.close()
+
+    def close(self) -> None:
+        if self.ended is not None:
+            return
+        self.ended = "this device has been closed"
+        _open.discard(self)
+        if self._embedded is not None:
+            self._embedded.stop()
+        if self._talking.acquire(timeout=1):
+            try:
+                self.channel.disconnect()
+                if self._embedded is None:
+                    with contextlib.suppress(httpx.HTTPError):  # then the lease frees the tensors instead
+                        self._http.delete(self.channel.session, timeout=2)
+                self._http.close()
+            finally:
+                self._talking.release()
+
+    def disown(self) -> None:
+        """In a forked child: the session stays the parent's."""
+        self.ended = "this device belongs to the parent process; after a fork, call tw.connect() again"
+        self._talking, self.recording = threading.RLock(), threading.RLock()
+        if self._embedded is not None:
+            self._embedded.disown()
+
+
+@atexit.register
+def _close_all() -> None:
+    for link in list(_open):
+        link.close()
+
+
+def _disown_all() -> None:
+    while _open:
+        _open.pop().disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,80 @@
+"""Reductions. They are also the array's methods."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
+
+from . import _record
+from ._arguments import Axes, dtype_name, optional_axes, optional_integer
+
+if TYPE_CHECKING:
+    from ._array import LazyBuffer, Operand
+
+
+def _reduce(op: str, x: Operand, axis: Axes | None, keepdims: bool, **params: object) -> LazyBuffer:
+    return _record.apply(op, (x,), {"axis": optional_axes(axis), "keepdims": bool(keepdims), **params})
+
+
+def sum(
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> LazyBuffer:
+    """The sum over the given axes, or all."""
+    return _reduce("sum", x, axis, keepdims, dtype=dtype_name(dtype))
+
+
+def prod(
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> LazyBuffer:
+    """The product over the given axes, or all."""
+    return _reduce("prod", x, axis, keepdims, dtype=dtype_name(dtype))
+
+
+def mean(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+    """The arithmetic mean."""
+    return _reduce("mean", x, axis, keepdims)
+
+
+def var(
+    x: Operand, /, axis: Axes | None = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+) -> LazyBuffer:
+    """The variance. Its divisor is the count less `correction`, for which `ddof` is NumPy's name."""
+    return _reduce("var", x, axis, keepdims, correction=float(correction or ddof))
+
+
+def std(
+    x: Operand, /, axis: Axes | None = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+) -> LazyBuffer:
+    """The standard deviation. Its divisor is the count less `correction`, for which `ddof` is NumPy's name."""
+    return _reduce("std", x, axis, keepdims, correction=float(correction or ddof))
+
+
+def max(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+    """The largest element, or NaN if there is one."""
+    return _reduce("max", x, axis, keepdims)
+
+
+def min(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+    """The smallest element, or NaN if there is one."""
+    return _reduce("min", x, axis, keepdims)
+
+
+def any(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+    """Whether any element is nonzero."""
+    return _reduce("any", x, axis, keepdims)
+
+
+def all(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+    """Whether every element is nonzero."""
+    return _reduce("all", x, axis, keepdims)
+
+
+def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> LazyBuffer:
+    """The index of the first largest element, or of the first NaN."""
+    return _record.apply("argmax", (x,), {"axis": optional_integer(axis), "keepdims": bool(keepdims)})
+
+
+def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> LazyBuffer:
+    """The index of the first smallest element, or of the first NaN."""
+    return _record.apply("argmin", (x,), {"axis": optional_integer(axis), "keepdims": bool(keepdims)})

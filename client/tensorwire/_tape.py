@@ -1,0 +1,118 @@
+"""The ops that a client has recorded and not yet sent."""
+
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any
+
+from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.dtypes import Array
+from tensorwire_schemas.graph import encode_graph
+from tensorwire_schemas.layout import Layout
+
+Site = tuple[CodeType, int]
+"""Where the user's program was: its code, and the offset of an instruction. The line is looked up on failure."""
+
+_HANDLE, _TENSOR = ("handle",), ("tensor",)
+_NUMBERS = {kind: (kind,) for kind in ("bool", "int", "uint", "float")}
+
+
+class Tape:
+    """A graph under construction. Its methods give the position of the node that they add or find."""
+
+    __slots__ = (
+        "floats",
+        "handles",
+        "ints",
+        "made",
+        "nodes",
+        "positions",
+        "sites",
+        "tensors",
+        "uploaded",
+        "views",
+    )
+
+    def __init__(self) -> None:
+        self.nodes: list[tuple[Any, ...]] = []
+        self.handles: list[int] = []
+        self.ints: list[int] = []
+        self.floats: list[float] = []
+        self.tensors: list[tuple[Spec, Array]] = []
+        self.uploaded = 0
+        self.made: dict[int, int] = {}
+        """The node of each handle that this tape gives a value."""
+        self.positions: dict[int, int] = {}
+        """The node of each older handle that it reads."""
+        self.views: dict[tuple[int, Layout], tuple[int, tuple[int, ...]]] = {}
+        self.sites: dict[int, Site] = {}
+
+    def add(self, node: tuple[Any, ...]) -> int:
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def value(self, handle: int) -> int:
+        position = self.made.get(handle)
+        if position is None and (position := self.positions.get(handle)) is None:
+            self.handles.append(handle)
+            position = self.positions[handle] = self.add(_HANDLE)
+        return position
+
+    def number(self, value: float, kind: str) -> int:
+        if kind == "float":
+            self.floats.append(value)
+        else:
+            self.ints.append(int(value))
+        nodes = self.nodes
+        nodes.append(_NUMBERS[kind])
+        return len(nodes) - 1
+
+    def tensor(self, spec: Spec, array: Array) -> int:
+        self.tensors.append((spec, array))
+        self.uploaded += array.nbytes
+        return self.add(_TENSOR)
+
+    def _offset(self, layout: Layout, size: int) -> tuple[int, ...]:
+        """An offset travels as a number, so that a loop over slices uses one plan."""
+        return (self.number(layout.offset, "int"),) if layout.offset or layout.size != size else ()
+
+    def view(self, handle: int, size: int, layout: Layout) -> int:
+        """A view of a value that has `size` elements."""
+        key = handle, layout
+        if key not in self.views:
+            base, offset = self.value(handle), self._offset(layout, size)
+            self.views[key] = (
+                self.add(("view", (base, *offset), {"shape": layout.shape, "strides": layout.strides})),
+                offset,
+            )
+        return self.views[key][0]
+
+    def update(self, handle: int, size: int, layout: Layout, values: int) -> int:
+        # Sharing the offset with an equal view shows the server that `x[i] += 1` reads only what it writes.
+        offset = self.views[handle, layout][1] if (handle, layout) in self.views else self._offset(layout, size)
+        return self.add(
+            (
+                "update",
+                (self.value(handle), values, *offset),
+                {"shape": layout.shape, "strides": layout.strides},
+            )
+        )
+
+    def repair(self) -> None:
+        """Drops the binding of a leaf that an interruption kept from being added."""
+        count = [node[0] for node in self.nodes].count
+        del self.handles[count("handle") :], self.tensors[count("tensor") :]
+        del self.floats[count("float") :], self.ints[count("int") + count("uint") + count("bool") :]
+
+    def header(self, freed: Sequence[int], fetch: Sequence[int], check: Sequence[int]) -> dict[str, Any]:
+        """The request that runs this tape. It keeps the values whose handles have not been freed."""
+        made = self.made.copy()
+        free = [handle for handle in freed if made.pop(handle, None) is None]
+        return {
+            "type": "run",
+            "graph": encode_graph(self.nodes, [*made.values()], fetch, check),
+            "handles": self.handles,
+            "ints": self.ints,
+            "floats": self.floats,
+            "new": [*made],
+            "free": free,
+        }

@@ -1,0 +1,99 @@
+"""Generates text with distilgpt2 on a tensorwire device.
+
+    pip install huggingface_hub tokenizers
+    python examples/gpt2.py "The quickest way to move a tensor"
+
+It uses the server at TENSORWIRE_URL, or else starts an embedded one. Each token costs one round trip.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import tensorwire as tw
+
+
+class GPT2:
+    """A GPT-2 model with room for `capacity` tokens in its key and value cache."""
+
+    def __init__(self, weights: dict[str, tw.LazyBuffer], layers: int, heads: int, capacity: int) -> None:
+        self.weights = {name.removeprefix("transformer."): weight for name, weight in weights.items()}
+        self.embeddings = self.weights["wte.weight"]
+        self.device, dtype = self.embeddings.device, self.embeddings.dtype
+        self.heads, self.capacity = heads, capacity
+        shape = heads, capacity, self.embeddings.shape[1] // heads
+        self.cache = [[tw.zeros(shape, dtype, device=self.device) for _ in "kv"] for _ in range(layers)]
+
+    def norm(self, x: tw.LazyBuffer, name: str) -> tw.LazyBuffer:
+        return tw.nn.layer_norm(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def linear(self, x: tw.LazyBuffer, name: str) -> tw.LazyBuffer:
+        return x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+
+    def logits(self, tokens: Sequence[int], start: int) -> tw.LazyBuffer:
+        """Reads `tokens` into the cache from position `start`, and scores the token that comes next."""
+        count, stop = len(tokens), start + len(tokens)
+        x = tw.take(self.embeddings, tokens, axis=0) + self.weights["wpe.weight"][start:stop]
+        # Attending to the whole cache under a mask gives every step the same shapes, and so one plan.
+        places = tw.arange(self.capacity, device=self.device)
+        visible = places <= tw.arange(start, stop, device=self.device)[:, None]
+        for layer, (keys, values) in enumerate(self.cache):
+            projected = self.linear(self.norm(x, f"h.{layer}.ln_1"), f"h.{layer}.attn.c_attn")
+            q, k, v = projected.reshape(count, 3, self.heads, -1).transpose(1, 2, 0, 3)
+            keys[:, start:stop], values[:, start:stop] = k, v
+            attended = tw.nn.attention(q, keys, values, visible).swapaxes(0, 1).reshape(count, -1)
+            x = x + self.linear(attended, f"h.{layer}.attn.c_proj")
+            hidden = self.linear(self.norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc")
+            x = x + self.linear(tw.nn.gelu(hidden, approximate="tanh"), f"h.{layer}.mlp.c_proj")
+        return self.embeddings @ self.norm(x[-1], "ln_f")
+
+    def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
+        """The most likely next token, `count` times over."""
+        tokens, start = list(prompt), 0
+        for _ in range(count):
+            best = self.logits(tokens, start).argmax()
+            tokens, start = [int(best)], start + len(tokens)
+            yield tokens[0]
+
+
+def download(name: str = "distilbert/distilgpt2") -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"]))
+
+
+def load(folder: Path, capacity: int, device: tw.Device) -> GPT2:
+    config = json.loads((folder / "config.json").read_text())
+    if capacity > config["n_positions"]:
+        raise SystemExit(f"the prompt and the new tokens come to {capacity}; the model takes {config['n_positions']}")
+    weights = tw.load_safetensors(folder / "model.safetensors", device=device)
+    return GPT2(weights, config["n_layer"], config["n_head"], capacity)
+
+
+def main() -> None:
+    from tokenizers import Tokenizer
+
+    parser = argparse.ArgumentParser(description="Generates text with distilgpt2.")
+    parser.add_argument("prompt", nargs="?", default="The quickest way to move a tensor")
+    parser.add_argument("--tokens", type=int, default=64, help="how many to generate")
+    args = parser.parse_args()
+
+    folder = download()
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    prompt = tokenizer.encode(args.prompt or "<|endoftext|>").ids
+    with tw.connect() as device:
+        model = load(folder, len(prompt) + args.tokens, device)
+        before, start = device.stats(), time.perf_counter()
+        tokens = list(model.generate(prompt, args.tokens))
+        seconds, after = time.perf_counter() - start, device.stats()
+    print(tokenizer.decode(prompt + tokens))
+    print(
+        f"\n{len(tokens)} tokens on {device.name} in {seconds:.2f} s, compilation included: "
+        f"{after.round_trips - before.round_trips} round trips, {after.kernels_compiled - before.kernels_compiled} kernels compiled"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,234 @@
+"""The message format, for both carriers and both directions.
+
+    prefix    32 bytes, little-endian: "TWR1", u32 header size, u64 payload size, u64 number, u64 ack
+    header    a msgpack map; its "tensors" lists [dtype, shape] for each tensor in the payload
+    payload   each tensor's row-major, little-endian bytes, after zeros that align it to 64 bytes
+              from the start of the message
+
+The sizes stand outside the header, so a reader can skip a message that it cannot parse and go on.
+"""
+
+import functools
+import struct
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import msgpack
+
+from .buffer import Spec
+from .dtypes import NAMES, as_dtype
+from .errors import DescriptorError, LimitError, MessageError, TensorwireError
+from .limits import MAX_HEADER_BYTES
+
+MAGIC = b"TWR1"
+PREFIX = struct.Struct("<4sIQQQ")
+ALIGNMENT = 64
+SMALL_BYTES = 1 << 16
+"""Payloads up to this size are copied, to go out in one write."""
+
+Chunk = bytes | memoryview
+
+
+def unpack(data: Chunk | bytearray) -> Any:
+    try:
+        return msgpack.unpackb(data, use_list=False)
+    except (ValueError, TypeError) as error:
+        raise MessageError(f"malformed or truncated msgpack: {str(error) or type(error).__name__}") from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _describe(spec: Spec) -> tuple[tuple[str, Sequence[int]], int]:
+    return (NAMES[spec.dtype], spec.shape), spec.nbytes
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(name: str, shape: tuple[int, ...]) -> tuple[Spec, int]:
+    spec = Spec(as_dtype(name), shape)
+    return spec, spec.nbytes
+
+
+def encode(
+    number: int, ack: int, header: Mapping[str, Any], tensors: Sequence[tuple[Spec, Iterable[Chunk]]] = ()
+) -> Iterable[Chunk]:
+    """A message, in pieces to write. A large tensor's chunks are passed on as they are asked for, uncopied."""
+    described = [_describe(spec) for spec, _ in tensors]
+    packed = msgpack.packb({**header, "tensors": [entry for entry, _ in described]} if tensors else header)
+    start = end = PREFIX.size + len(packed)
+    parts: list[Iterable[Chunk]] = []
+    for (_, nbytes), (_, chunks) in zip(described, tensors):
+        parts += (bytes(-end % ALIGNMENT),), chunks
+        end += -end % ALIGNMENT + nbytes
+    head = PREFIX.pack(MAGIC, len(packed), end - start, number, ack) + packed
+    if end - start <= SMALL_BYTES:
+        return (b"".join([head, *[chunk for part in parts for chunk in part]]),)
+    return _coalesced([(head,), *parts])
+
+
+def _coalesced(parts: list[Iterable[Chunk]]) -> Iterator[Chunk]:
+    small = bytearray()
+    for part in parts:
+        for chunk in part:
+            if len(chunk) < SMALL_BYTES:
+                small += chunk
+            if small and max(len(small), len(chunk)) >= SMALL_BYTES:
+                yield bytes(small)
+                small.clear()
+            if len(chunk) >= SMALL_BYTES:
+                yield chunk
+    if small:
+        yield bytes(small)
+
+
+class Sink(Protocol):
+    """Where a tensor's bytes go as they arrive."""
+
+    def window(self) -> memoryview:
+        """Memory for the next bytes: at least one, and none past the tensor's end."""
+
+    def advance(self, count: int) -> None:
+        """Says that the first `count` bytes of the window are filled."""
+
+
+class MemorySink:
+    __slots__ = ("_rest",)
+
+    def __init__(self, memory: memoryview) -> None:
+        self._rest = memory
+
+    def window(self) -> memoryview:
+        return self._rest
+
+    def advance(self, count: int) -> None:
+        self._rest = self._rest[count:]
+
+
+def fill(sink: Sink, chunk: Chunk) -> None:
+    """Copies bytes that are already in memory to a sink."""
+    rest = memoryview(chunk)
+    while rest:
+        window = sink.window()
+        count = min(len(window), len(rest))
+        window[:count] = rest[:count]
+        sink.advance(count)
+        rest = rest[count:]
+
+
+class Receiver(Protocol):
+    def begin(
+        self, number: int, ack: int, header: dict[str, Any] | TensorwireError, specs: list[Spec]
+    ) -> Sequence[Sink | None]:
+        """A header has arrived, or could not be parsed. Returns each tensor's sink, or None to drop its bytes."""
+
+    def end(self) -> None:
+        """The message is complete."""
+
+
+class Decoder:
+    """Parses a stream of messages. The caller reads into `window()` and reports the count to `advance()`.
+
+    Large tensors are read straight into their sinks. `advance` raises only if the stream has lost its
+    framing, after which it is of no further use.
+    """
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._buffer = memoryview(bytearray(SMALL_BYTES))
+        self._filled = 0
+        self._segments: deque[tuple[Sink | None, int]] = deque()
+        """What is left of the current payload. It is empty between messages."""
+        self._direct: Sink | None = None
+
+    @property
+    def midway(self) -> bool:
+        """Whether part of a message has arrived."""
+        return bool(self._filled or self._segments)
+
+    def window(self) -> memoryview:
+        if self._segments:
+            sink, left = self._segments[0]
+            if sink is not None and left >= SMALL_BYTES:
+                self._direct = sink
+                return sink.window()
+        self._direct = None
+        return self._buffer[self._filled :]
+
+    def feed(self, chunk: Chunk) -> None:
+        fill(self, chunk)
+
+    def advance(self, count: int) -> None:
+        if self._direct is not None:
+            self._direct.advance(count)
+            self._consumed(count)
+            return
+        buffer, segments = self._buffer, self._segments
+        start, end, needed = 0, self._filled + count, 0
+        while start < end:
+            if segments:
+                sink, left = segments[0]
+                count = min(left, end - start)
+                if sink is not None:
+                    fill(sink, buffer[start : start + count])
+                start += count
+                self._consumed(count)
+                continue
+            if end - start < PREFIX.size:
+                break
+            magic, header_size, payload_size, number, ack = PREFIX.unpack_from(buffer, start)
+            if magic != MAGIC:
+                raise MessageError(f"a message must start with {MAGIC!r}, not {magic!r}")
+            if header_size > MAX_HEADER_BYTES:
+                raise LimitError(f"a header of {header_size} bytes is over the limit of {MAX_HEADER_BYTES}")
+            size = PREFIX.size + header_size
+            if end - start < size:
+                needed = size
+                break
+            start += size
+            self._begin(number, ack, buffer[start - header_size : start], payload_size)
+        self._filled = end - start
+        if max(needed, SMALL_BYTES) != len(buffer):
+            self._buffer = memoryview(bytearray(max(needed, SMALL_BYTES)))
+        if self._filled and (start or self._buffer is not buffer):
+            self._buffer[: self._filled] = buffer[start:end]
+
+    def _consumed(self, count: int) -> None:
+        sink, left = self._segments.popleft()
+        if count < left:
+            self._segments.appendleft((sink, left - count))
+        elif not self._segments:
+            self._receiver.end()
+
+    def _begin(self, number: int, ack: int, packed: memoryview, payload_size: int) -> None:
+        try:
+            header = unpack(packed)
+            if type(header) is not dict:
+                raise MessageError("a message's header must be a msgpack map")
+            specs, sizes = _payload(header.pop("tensors", ()), PREFIX.size + len(packed), payload_size)
+        except TensorwireError as error:
+            self._receiver.begin(number, ack, error, [])
+            segments: list[tuple[Sink | None, int]] = [(None, payload_size)]
+        else:
+            segments = []
+            for sink, (padding, nbytes) in zip(self._receiver.begin(number, ack, header, specs), sizes):
+                segments += (None, padding), (sink, nbytes)
+        if payload_size:
+            self._segments.extend([segment for segment in segments if segment[1]])
+        else:
+            self._receiver.end()
+
+
+def _payload(entries: Any, start: int, size: int) -> tuple[list[Spec], list[tuple[int, int]]]:
+    """The tensors of a payload, with the padding before each and its size."""
+    specs, sizes, end = [], [], start
+    for entry in entries if type(entries) is tuple else [None]:
+        match entry:
+            case (str(name), tuple(shape)) if all(type(dim) is int for dim in shape):
+                spec, nbytes = _parse(name, shape)
+            case _:
+                raise DescriptorError('"tensors" must be a list of [dtype, shape] pairs')
+        specs.append(spec)
+        sizes.append((-end % ALIGNMENT, nbytes))
+        end += -end % ALIGNMENT + nbytes
+    if end - start != size:
+        raise DescriptorError(f"the descriptors need a payload of {end - start} bytes, but the message has {size}")
+    return specs, sizes

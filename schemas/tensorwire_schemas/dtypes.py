@@ -1,0 +1,109 @@
+"""The dtypes that tensorwire carries, and NumPy 2's promotion rules for them."""
+
+import functools
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from pydantic import PlainValidator, WithJsonSchema
+
+from .errors import DTypeError, quoted
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, Any]
+
+BOOL: DType = np.dtype("bool")
+INT8: DType = np.dtype("int8")
+INT16: DType = np.dtype("int16")
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+UINT8: DType = np.dtype("uint8")
+UINT16: DType = np.dtype("uint16")
+UINT32: DType = np.dtype("uint32")
+UINT64: DType = np.dtype("uint64")
+FLOAT8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT16: DType = np.dtype("float16")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+COMPLEX64: DType = np.dtype("complex64")
+COMPLEX128: DType = np.dtype("complex128")
+
+SIGNED = frozenset({INT8, INT16, INT32, INT64})
+UNSIGNED = frozenset({UINT8, UINT16, UINT32, UINT64})
+INTEGERS = SIGNED | UNSIGNED
+NARROW = frozenset({FLOAT8, BFLOAT16, FLOAT16})
+"""Floats that are computed in float32 and rounded after each op."""
+FLOATS = NARROW | {FLOAT32, FLOAT64}
+COMPLEX = frozenset({COMPLEX64, COMPLEX128})
+
+NAMES: dict[DType, str] = {dtype: dtype.name for dtype in (BOOL, *INTEGERS, *FLOATS, *COMPLEX)}
+
+_SHORT = {"bf16": BFLOAT16, "f8e4m3": FLOAT8} | {
+    f"{dtype.kind}{dtype.itemsize * 8}": dtype for dtype in NAMES if dtype.kind in "iufc"
+}
+_BY_NAME = _SHORT | {name: dtype for dtype, name in NAMES.items()}
+
+
+def as_dtype(value: object) -> DType:
+    """The dtype for a NumPy dtype or type, or for a name such as "float32" or "f32" (short names count bits)."""
+    try:
+        dtype = _BY_NAME[value] if isinstance(value, str) else np.dtype(value).newbyteorder("=")  # type: ignore[call-overload]
+    except (KeyError, TypeError, ValueError):
+        dtype = None
+    if value is None or dtype not in NAMES:
+        raise DTypeError(f"{quoted(value)} is not a supported dtype; use one of {', '.join(sorted(NAMES.values()))}")
+    return _BY_NAME[NAMES[dtype]]
+
+
+def _named_dtype(name: object) -> DType:
+    try:
+        return as_dtype(name if isinstance(name, str) else repr(name))
+    except DTypeError as error:
+        raise ValueError(error.detail) from None
+
+
+DTypeName = Annotated[DType, PlainValidator(_named_dtype), WithJsonSchema({"type": "string", "enum": sorted(_BY_NAME)})]
+"""A dtype in a pydantic model, written as its name."""
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """The least and greatest value of an integer dtype."""
+    bits = dtype.itemsize * 8
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype in SIGNED else (0, (1 << bits) - 1)
+
+
+Operand: TypeAlias = DType | type[int] | type[float]
+"""An operand's dtype, or the type of a Python number, which adapts to the other operands."""
+
+
+def _to_numpy(operand: Operand) -> Operand:
+    return FLOAT16 if operand in NARROW else operand
+
+
+def _from_numpy(dtype: DType, operands: Iterable[Operand]) -> DType:
+    """NumPy resolves every narrow float as float16; this picks the one that was meant."""
+    narrow = NARROW.intersection(operands)
+    if dtype != FLOAT16 or not narrow:
+        return dtype
+    if len(narrow) == 1:
+        return next(iter(narrow))
+    return FLOAT32 if FLOAT16 in narrow else BFLOAT16
+
+
+def promote(*operands: Operand) -> DType:
+    """The dtype that holds all the operands, as `numpy.result_type` gives it."""
+    samples = (operand() if isinstance(operand, type) else _to_numpy(operand) for operand in operands)
+    return _from_numpy(np.result_type(*samples), operands)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def resolve(ufunc: np.ufunc, *operands: Operand) -> tuple[DType, ...]:
+    """The dtypes that `ufunc` converts its operands to, then that of its result."""
+    try:
+        loop = ufunc.resolve_dtypes((*map(_to_numpy, operands), None))
+        return tuple(as_dtype(_from_numpy(dtype, operands)) for dtype in loop)
+    except TypeError:
+        names = " and ".join(o.__name__ if isinstance(o, type) else o.name for o in operands)
+        raise DTypeError(f"not defined for {names}") from None

@@ -1,0 +1,156 @@
+"""Typed errors, and their form on the wire: RFC 9457 problem documents."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any, ClassVar, Self
+
+from pydantic import ValidationError
+
+_BY_CODE: dict[str, type["TensorwireError"]] = {}
+
+
+class TensorwireError(Exception):
+    """The root of all errors. Each subclass is also the builtin that NumPy would raise."""
+
+    code: ClassVar[str] = "internal"
+    status: ClassVar[int] = 500
+
+    def __init__(self, detail: str, *, node: int | str | None = None, request: int | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.node = node
+        """The graph node at fault, if one is."""
+        self.request = request
+        """The number of the SDK request that held that node."""
+
+    def __init_subclass__(cls) -> None:
+        _BY_CODE[cls.code] = cls
+
+    def __str__(self) -> str:
+        return self.detail
+
+    def at(self, node: int | str | None, op: str | None = None) -> Self:
+        """The same error, blamed on a node. The copy has no traceback, so it keeps no tensor alive."""
+        return type(self)(f"{op}: {self.detail}" if op else self.detail, node=node, request=self.request)
+
+    def to_problem(self) -> dict[str, Any]:
+        where = {"node": self.node, "request": self.request}
+        return {
+            "title": HTTPStatus(self.status).phrase,
+            "status": self.status,
+            "code": self.code,
+            "detail": self.detail,
+            **{key: value for key, value in where.items() if value is not None},
+        }
+
+
+def from_problem(problem: Mapping[str, Any]) -> TensorwireError:
+    kind = _BY_CODE.get(problem["code"], TensorwireError)
+    return kind(problem["detail"], node=problem.get("node"), request=problem.get("request"))
+
+
+def quoted(value: object) -> str:
+    """A caller's value, escaped and short enough for an error message."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def explain(error: ValidationError) -> str:
+    """Pydantic's first few complaints on one line, without the input that they are about."""
+    complaints = error.errors(include_input=False, include_url=False)[:3]
+    places = (".".join(str(part)[:40] for part in complaint["loc"]) for complaint in complaints)
+    return "; ".join(f"{place}: {c['msg']}" if place else c["msg"] for place, c in zip(places, complaints))
+
+
+class ShapeError(TensorwireError, ValueError):
+    code, status = "bad_shape", 422
+
+
+class AxisError(TensorwireError, ValueError, IndexError):
+    code, status = "bad_axis", 422
+
+
+class DTypeError(TensorwireError, TypeError):
+    code, status = "bad_dtype", 422
+
+
+class ArgumentError(TensorwireError, ValueError):
+    code, status = "bad_argument", 422
+
+
+class RangeError(TensorwireError, OverflowError, ValueError):
+    """A number does not fit the dtype or the place that it is meant for."""
+
+    code, status = "out_of_range", 422
+
+
+class IndexingError(TensorwireError, IndexError):
+    code, status = "bad_index", 422
+
+
+class DescriptorError(TensorwireError, ValueError):
+    """A tensor's description does not match its bytes."""
+
+    code, status = "bad_descriptor", 422
+
+
+class GraphError(TensorwireError, ValueError):
+    code, status = "bad_graph", 422
+
+
+class UnknownOpError(TensorwireError, ValueError):
+    code, status = "unknown_op", 422
+
+
+class MessageError(TensorwireError, ValueError):
+    """A message, body or file cannot be parsed."""
+
+    code, status = "bad_message", 400
+
+
+class MediaTypeError(TensorwireError, ValueError):
+    code, status = "bad_media_type", 415
+
+
+class LimitError(TensorwireError, ValueError):
+    code, status = "too_large", 413
+
+
+class UnknownHandleError(TensorwireError, KeyError):
+    code, status = "unknown_handle", 404
+
+
+class UnknownNameError(TensorwireError, KeyError):
+    code, status = "unknown_name", 404
+
+
+class OutOfMemoryError(TensorwireError, MemoryError):
+    code, status = "out_of_memory", 507
+
+
+class StorageError(TensorwireError, OSError):
+    """A named tensor cannot be written to, or read from, the server's data folder."""
+
+    code, status = "storage_failed", 500
+
+
+class DeviceError(TensorwireError, RuntimeError):
+    code, status = "device_failed", 503
+
+
+class AuthenticationError(TensorwireError, ConnectionError):
+    code, status = "unauthorized", 401
+
+
+class VersionError(TensorwireError, ConnectionError):
+    code, status = "bad_version", 400
+
+
+class SessionError(TensorwireError, ConnectionError):
+    """The server no longer holds this client's tensors."""
+
+    code, status = "session_lost", 410
+
+
+class TransportError(TensorwireError, ConnectionError):
+    code, status = "unreachable", 502

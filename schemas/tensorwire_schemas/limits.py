@@ -1,0 +1,13 @@
+"""Sizes past which input is refused. Both ends check them before they take memory."""
+
+MAX_RANK = 32
+MAX_TENSOR_BYTES = 1 << 48
+MAX_NODES = 1 << 18
+MAX_HEADER_BYTES = 32 << 20
+MAX_DOCUMENT_BYTES = 32 << 20
+"""A JSON or plain msgpack body, which has to be parsed whole."""
+MAX_JSON_ELEMENTS = 1 << 22
+"""Elements in one JSON answer."""
+MAX_NAME_LENGTH = 256
+MAX_UNACKNOWLEDGED = 64
+"""Requests of one session whose replies the client has not acknowledged."""

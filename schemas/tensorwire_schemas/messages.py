@@ -1,0 +1,90 @@
+"""The headers of the SDK's requests and replies."""
+
+from typing import Annotated, Any, Literal, TypedDict
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
+
+from .errors import MessageError, explain
+from .limits import MAX_NAME_LENGTH
+
+PROTOCOL_VERSION = 1
+UPGRADE_TOKEN = "tensorwire"
+MESSAGE_MEDIA_TYPE = "application/vnd.tensorwire.message"
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME_LENGTH)]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    free: tuple[int, ...] = Field((), description="Handles to drop. The request itself may still use them.")
+
+
+class Run(Request):
+    """Runs a graph. Its leaves take `handles`, `ints`, `floats` and the message's tensors, each in order."""
+
+    type: Literal["run"]
+    graph: bytes
+    handles: tuple[int, ...] = ()
+    ints: tuple[int, ...] = ()
+    floats: tuple[float, ...] = ()
+    new: tuple[int, ...] = Field((), description="A handle for each node that the graph keeps.")
+
+
+class Save(Request):
+    type: Literal["save"]
+    name: Name
+    handle: int
+
+
+class Load(Request):
+    """Gives a named tensor a handle, and answers with its dtype and shape."""
+
+    type: Literal["load"]
+    name: Name
+    handle: int
+
+
+class Delete(Request):
+    type: Literal["delete"]
+    name: Name
+
+
+class Query(Request):
+    """`ping` only frees handles and renews the lease."""
+
+    type: Literal["ping", "stats", "names"]
+
+
+AnyRequest = Run | Save | Load | Delete | Query
+_validate = TypeAdapter[AnyRequest](Annotated[AnyRequest, Field(discriminator="type")]).validator.validate_python
+
+
+def parse_request(header: object) -> AnyRequest:
+    try:
+        request: AnyRequest = _validate(header)
+    except ValidationError as error:
+        raise MessageError(f"malformed request: {explain(error)}") from None
+    return request
+
+
+class Reply(TypedDict, total=False):
+    error: dict[str, Any]
+    """A problem document: the request was refused, or a value that it reads has failed."""
+    failed: list[int]
+    """Nodes of this request that failed while running. Their errors wait in the values that depend on them."""
+    value: Any
+
+
+class Hello(BaseModel):
+    """Opens a session."""
+
+    protocol: int
+    version: str = Field(max_length=64, description="The client's release, for error messages.")
+
+
+class Welcome(BaseModel):
+    session: str
+    lease_seconds: float = Field(description="The session ends after this long without a request.")
+    device: str
+    version: str

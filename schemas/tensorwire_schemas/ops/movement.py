@@ -1,0 +1,181 @@
+"""Ops that move elements without computing on them."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ..dtypes import INT64, INTEGERS, UINT64, promote
+from ..errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from ..layout import Layout, Shape, checked_size, normalize_axis, resolve_shape
+from ..limits import MAX_RANK, MAX_TENSOR_BYTES
+from ..trace import Value
+from .elementwise import astype, minimum, where
+from .table import declare, op
+
+Dims = Annotated[
+    tuple[Annotated[int, Field(ge=-MAX_TENSOR_BYTES, le=MAX_TENSOR_BYTES)], ...], Field(max_length=MAX_RANK)
+]
+Axes = int | Dims
+
+
+@op
+def copy(x: Value) -> Value:
+    """The same elements. Values never change, so this costs nothing until one side is written to."""
+    return x
+
+
+@op
+def reshape(x: Value, *, shape: Dims) -> Value:
+    """The same elements, in row-major order, under another shape. One dimension may be -1."""
+    shape = resolve_shape(shape, x.shape)
+    layout = x.layout.reshape(shape)
+    return x.dense().view(Layout.contiguous(shape)) if layout is None else x.view(layout)
+
+
+@op
+def permute_dims(x: Value, *, axes: Dims) -> Value:
+    """Reorders the axes."""
+    return x.view(x.layout.permute(axes))
+
+
+@op
+def matrix_transpose(x: Value) -> Value:
+    """Swaps the last two axes."""
+    return permute_dims(x, axes=(*range(x.ndim - 2), -1, -2))
+
+
+@op
+def broadcast_to(x: Value, *, shape: Dims) -> Value:
+    """Repeats x to fill a shape."""
+    return x.view(x.layout.broadcast(shape))
+
+
+@op
+def expand_dims(x: Value, *, axis: Axes = 0) -> Value:
+    """Adds axes of size 1."""
+    return x.view(x.layout.expand(axis))
+
+
+@op
+def squeeze(x: Value, *, axis: Axes | None = None) -> Value:
+    """Drops axes of size 1."""
+    return x.view(x.layout.squeeze(axis))
+
+
+@op
+def flip(x: Value, *, axis: Axes | None = None) -> Value:
+    """Reverses the given axes, or all."""
+    return x.view(x.layout.flip(axis))
+
+
+def _slice(x: Value, *, axis: int = 0, start: int | None = None, stop: int | None = None, step: int = 1) -> Value:
+    """start:stop:step along one axis, as in Python."""
+    if step == 0:
+        raise ArgumentError("step must not be zero")
+    return x.view(x.layout.slice(normalize_axis(axis, x.ndim), slice(start, stop, step)))
+
+
+declare("slice", _slice)
+
+
+def _region(x: Value, offset: Value | None, shape: Shape, strides: Shape) -> tuple[Layout, tuple[Value, ...]]:
+    """A layout that stays inside the flat `x`, and the offset input that it needs, if any."""
+    size = checked_size(shape, x.dtype.itemsize)
+    if len(strides) != len(shape):
+        raise ShapeError(f"shape has {len(shape)} dimensions but strides has {len(strides)}")
+    if offset is not None and not (offset.weak and offset.dtype == INT64):
+        raise DTypeError("the offset must be a plain integer")
+    if size == 0:
+        return Layout.contiguous(shape), ()
+    layout = Layout(shape, strides)
+    low, high = layout.span()
+    if high - low > x.size:
+        raise IndexingError(f"shape {shape} with strides {strides} reaches outside the {x.size} elements of x")
+    start = x.trace.lift(0) if offset is None else offset
+    x.trace.require(start, -low, x.size - high, "the offset of this view")
+    if offset is None or high - low == x.size:
+        return Layout(shape, strides, -low), ()
+    return layout, (offset,)
+
+
+@op
+def view(x: Value, offset: Value | None = None, *, shape: Dims, strides: Dims) -> Value:
+    """Element (i, j, ...) is element offset + i * strides[0] + j * strides[1] + ... of the flattened x."""
+    layout, moved = _region(x, offset, shape, strides)
+    flat = x if x.layout.is_contiguous() and x.size == x.base.size else x.dense()
+    return x.trace.emit("view", (flat.base, *moved), x.dtype, shape, layout) if moved else flat.view(layout)
+
+
+def _written(base: Value, values: Value, layout: Layout, moved: tuple[Value, ...] = ()) -> Value:
+    if layout.size == 0:
+        return base
+    if layout.size == base.size and layout.is_contiguous():
+        return reshape(broadcast_to(values, shape=layout.shape), shape=base.shape)
+    return base.trace.emit("update", (base.dense(), values, *moved), base.dtype, base.shape, layout)
+
+
+@op
+def update(x: Value, values: Value, offset: Value | None = None, *, shape: Dims, strides: Dims) -> Value:
+    """x, with values written to the elements that `view` would read. They are broadcast and converted."""
+    layout, moved = _region(x, offset, shape, strides)
+    if layout.may_overlap():
+        raise ShapeError("cannot write through a view whose elements share memory, such as a broadcast")
+    spare = values.ndim - len(shape)
+    if spare > 0 and set(values.shape[:spare]) == {1}:
+        values = reshape(values, shape=values.shape[spare:])
+    values.layout.broadcast(shape)
+    return _written(x, astype(values, dtype=x.dtype), layout, moved)
+
+
+@op
+def concat(*arrays: Value, axis: int | None = 0) -> Value:
+    """Joins arrays along an axis that they have, or with None, flattened."""
+    if axis is None:
+        arrays, axis = tuple(reshape(array, shape=(-1,)) for array in arrays), 0
+    first = arrays[0]
+    axis = normalize_axis(axis, first.ndim)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for array in arrays:
+        if array.ndim != first.ndim or (array.shape[:axis], array.shape[axis + 1 :]) != (before, after):
+            raise ShapeError(f"shapes {first.shape} and {array.shape} differ in more than axis {axis}")
+    dtype = promote(*{array.dtype for array in arrays})
+    result = first.trace.new("empty", (), dtype, (*before, sum(array.shape[axis] for array in arrays), *after))
+    whole, start = result.layout, 0
+    for array in arrays:
+        stop = start + array.shape[axis]
+        result = _written(result, astype(array, dtype=dtype), whole.slice(axis, slice(start, stop)))
+        start = stop
+    return result
+
+
+@op
+def stack(*arrays: Value, axis: int = 0) -> Value:
+    """Joins arrays of one shape along a new axis."""
+    for array in arrays:
+        if array.shape != arrays[0].shape:
+            raise ShapeError(f"shapes {arrays[0].shape} and {array.shape} differ")
+    return concat(*[expand_dims(array, axis=axis) for array in arrays], axis=axis)
+
+
+@op
+def wrap_index(indices: Value, *, size: Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]) -> Value:
+    """Indices into an axis of the given size, as int64 counted from its start. One out of range is an error."""
+    if indices.dtype not in INTEGERS:
+        raise DTypeError(f"indices must be integers, not {indices.dtype}")
+    if size == 0 and indices.size:
+        raise IndexingError("cannot take from an axis of size 0")
+    if indices.dtype == UINT64:
+        indices = minimum(indices, indices.trace.lift((1 << 63) - 1))
+    indices = astype(indices, dtype=INT64)
+    indices = indices.trace.emit("bounded", (indices,), INT64, indices.shape, (-size, size - 1, "index"))
+    return where(indices < 0, indices + size, indices)
+
+
+@op
+def take(x: Value, indices: Value, *, axis: int | None = None) -> Value:
+    """The slices of x at the given indices along an axis, or with None, elements of the flattened x."""
+    if axis is None:
+        x, axis = reshape(x, shape=(-1,)), 0
+    axis = normalize_axis(axis, x.ndim)
+    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+    return x.trace.emit("take", (x, wrap_index(indices, size=x.shape[axis])), x.dtype, shape, axis)

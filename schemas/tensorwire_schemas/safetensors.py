@@ -1,0 +1,69 @@
+"""The header of a safetensors file: a u64 size, then JSON that says where each tensor's bytes lie."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
+
+from .buffer import Spec
+from .dtypes import BFLOAT16, BOOL, FLOAT8, NAMES
+from .errors import DescriptorError, DTypeError, MessageError, explain, quoted
+
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+
+CODES = {BOOL: "BOOL", BFLOAT16: "BF16", FLOAT8: "F8_E4M3"} | {
+    dtype: f"{dtype.kind.upper()}{dtype.itemsize * 8}"
+    for dtype in NAMES
+    if dtype.kind in "iufc" and dtype.itemsize <= 8
+}
+_DTYPES = {code: dtype for dtype, code in CODES.items()}
+
+
+class _Entry(BaseModel):
+    dtype: str
+    shape: tuple[NonNegativeInt, ...]
+    data_offsets: tuple[NonNegativeInt, NonNegativeInt]
+
+
+_entries = TypeAdapter(dict[str, _Entry])
+_metadata = TypeAdapter(dict[str, str])
+
+
+class Header(NamedTuple):
+    tensors: dict[str, tuple[Spec, int]]
+    """Each tensor's type, and the position of its bytes in the file."""
+    metadata: dict[str, str]
+
+
+def parse_header(read: Callable[[int], bytes], file_size: int) -> Header:
+    """Reads and checks the header. Every tensor in the result lies inside the file."""
+    size = int.from_bytes(read(8), "little")
+    if size > min(file_size - 8, _MAX_HEADER_BYTES):
+        raise MessageError("not a safetensors file, or a truncated one: its header runs past its end")
+    try:
+        document = TypeAdapter(dict[str, object]).validate_json(read(size))
+        metadata = _metadata.validate_python(document.pop("__metadata__", None) or {})
+        entries = _entries.validate_python(document)
+    except ValidationError as error:
+        raise MessageError(f"malformed safetensors header: {explain(error)}") from None
+    tensors = {}
+    for name, entry in entries.items():
+        if entry.dtype not in _DTYPES:
+            raise DTypeError(f"tensor {quoted(name)} has the unsupported dtype {quoted(entry.dtype)}")
+        spec = Spec(_DTYPES[entry.dtype], entry.shape)
+        start, end = (8 + size + offset for offset in entry.data_offsets)
+        if end - start != spec.nbytes:
+            raise DescriptorError(f"tensor {quoted(name)} needs {spec.nbytes} bytes, but is given {end - start}")
+        if end > file_size:
+            raise DescriptorError(f"the file is truncated: tensor {quoted(name)} ends at byte {end} of {file_size}")
+        tensors[name] = spec, start
+    return Header(tensors, metadata)
+
+
+def make_header(name: str, spec: Spec, metadata: Mapping[str, str]) -> bytes:
+    """What comes before the bytes of a file's only tensor."""
+    entry = {"dtype": CODES[spec.dtype], "shape": spec.shape, "data_offsets": (0, spec.nbytes)}
+    text = json.dumps({"__metadata__": metadata, name: entry}).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text

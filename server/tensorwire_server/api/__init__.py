@@ -1,0 +1,1 @@
+"""The endpoints: REST routes, and the stream that shares their port."""

@@ -1,0 +1,81 @@
+"""Routes that say what the server is and can do."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from tensorwire_schemas import __version__
+from tensorwire_schemas.dtypes import NAMES
+from tensorwire_schemas.messages import PROTOCOL_VERSION
+from tensorwire_schemas.ops import OPS
+
+from ..service import Service
+from .access import Authorized
+from .models import DeviceInfo, Health, OpInfo, OpList
+
+router = APIRouter(tags=["server"])
+
+
+@router.get("/healthz")
+async def health(request: Request) -> Health:
+    """200 while the device works. It needs no token."""
+    if (failure := request.app.state.service.failure) is not None:
+        raise failure.at(None)
+    return Health(status="ok")
+
+
+@router.get("/v1/device")
+async def device(service: Authorized) -> DeviceInfo:
+    """The device, its libraries and its counters."""
+    return DeviceInfo(
+        device=service.backend.name,
+        version=__version__,
+        protocol=PROTOCOL_VERSION,
+        details=service.description,
+        dtypes=sorted(NAMES.values()),
+        memory_limit=service.pool.account.limit,
+        **service.counters(),
+    )
+
+
+@router.get("/v1/ops")
+def ops(_: Authorized) -> OpList:
+    """The ops that a graph may use."""
+    return OpList(
+        ops=[
+            OpInfo(
+                name=name,
+                description=inspect.getdoc(op.function) or "",
+                inputs=[parameter.name for parameter in op.inputs],
+                min_inputs=op.min_inputs,
+                max_inputs=None if op.max_inputs == sys.maxsize else op.max_inputs,
+                params=op.params.model_json_schema(),
+            )
+            for name, op in sorted(OPS.items())
+        ]
+    )
+
+
+class _Metrics(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        service = self._service
+        yield CounterMetricFamily("tensorwire_kernels_launched", "Kernels and library calls", service.engine.launched)
+        yield CounterMetricFamily("tensorwire_kernels_compiled", "Kernels compiled", service.engine.compiler.compiled)
+        yield GaugeMetricFamily("tensorwire_memory_used_bytes", "Bytes in live tensors", service.pool.used)
+        yield GaugeMetricFamily("tensorwire_memory_limit_bytes", "Most bytes in tensors", service.pool.account.limit)
+        yield GaugeMetricFamily("tensorwire_jobs", "Requests waiting for the device or on it", service.executor.jobs)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(service: Authorized) -> Response:
+    """Counters, in Prometheus's text format."""
+    return Response(generate_latest(_Metrics(service)), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,120 @@
+"""What a back end provides. Everything above this layer is shared by the CPU and the GPU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from tensorwire_schemas.codec import Sink
+from tensorwire_schemas.dtypes import DType
+from tensorwire_schemas.kernel import Kernel
+from tensorwire_schemas.layout import Layout, Shape
+
+
+class Target(NamedTuple):
+    """What the compiler needs to know of a device to shape its work."""
+
+    tasks: int
+    """Grid iterations that keep the device busy. A large reduction with fewer is split."""
+    chunk: int
+    """Elements in one grid iteration of an elementwise kernel."""
+    min_lanes: int
+    """A large kernel avoids a `lanes` loop shorter than this."""
+    column_tile: tuple[int, int]
+    """The rows and columns that a reduction down columns takes at a time."""
+    transpose_tile: tuple[int, int]
+    """The same for an elementwise kernel whose operands disagree on which axis is contiguous."""
+    gemm_dtypes: frozenset[DType]
+    slice_work: int
+    """Element operations that take about 5 ms."""
+
+
+class Memory(NamedTuple):
+    """An allocation, which lives as long as `owner` does."""
+
+    address: int
+    capacity: int
+    owner: Any
+
+
+class Region(NamedTuple):
+    """A strided tensor in an allocation. The layout's offset counts elements from its start."""
+
+    memory: Memory
+    dtype: DType
+    layout: Layout
+
+    @property
+    def address(self) -> int:
+        return self.memory.address + self.layout.offset * self.dtype.itemsize
+
+    def in_bytes(self) -> tuple[int, Shape]:
+        """The offset and the strides."""
+        size = self.dtype.itemsize
+        return self.layout.offset * size, tuple([stride * size for stride in self.layout.strides])
+
+
+class Grid(NamedTuple):
+    """The size of one launch."""
+
+    tasks: int
+    lanes: int
+    """The length of the longest `lanes` loop."""
+    work: int
+    """Roughly, elements times operations."""
+
+
+Launch = Callable[[Sequence[int | float]], None]
+"""Runs a kernel on its arguments; a buffer is passed as its address."""
+
+Compiled = Callable[[Grid], Launch]
+
+
+class Backend(Protocol):
+    """Work may still be running when a call returns; `synchronize` waits for it. Transfers do not wait for it."""
+
+    name: str
+    target: Target
+    xp: Any
+    """NumPy, or the module that stands for it on this device."""
+
+    def describe(self) -> dict[str, str]:
+        """The hardware, driver and libraries, for people to read."""
+
+    def capacity(self) -> int:
+        """The bytes that tensors may take unless the operator says otherwise."""
+
+    def attach(self) -> None:
+        """Makes the device usable from the calling thread."""
+
+    def allocate(self, nbytes: int) -> Memory:
+        """Memory aligned to 64 bytes or more. Raises MemoryError."""
+
+    def writer(self, memory: Memory, nbytes: int) -> Sink:
+        """Takes bytes from the host. They are on the device when the last has been given."""
+
+    def reader(self, memory: Memory, nbytes: int) -> Iterator[memoryview]:
+        """Gives bytes to the host. A chunk stays valid while it is held and the memory is unchanged."""
+
+    def array(self, region: Region) -> Any:
+        """An `xp` array on the same memory."""
+
+    def copy(self, destination: Region, source: Region) -> None:
+        """Copies one dense region to another."""
+
+    def compile(self, kernel: Kernel) -> Compiled: ...
+
+    def matmul(self, a: Region, b: Region, out: Region) -> None:
+        """For `gemm_dtypes`, with equal batch dimensions, matrices that `blas_order` accepts and a dense `out`."""
+
+    def synchronize(self) -> None: ...
+
+
+def blas_order(layout: Layout) -> tuple[bool, int] | None:
+    """Whether the matrices in the last two axes are stored by column, and their pitch; None if BLAS can't say."""
+    (rows, columns), (down, across) = layout.shape[-2:], layout.strides[-2:]
+    if (across == 1 or columns == 1) and (down >= columns or rows == 1):
+        order = False, down if rows > 1 else columns
+    elif (down == 1 or rows == 1) and (across >= rows or columns == 1):
+        order = True, across if columns > 1 else rows
+    else:
+        return None
+    return order if order[1] < 1 << 31 and min(layout.strides[:-2], default=0) >= 0 else None

@@ -1,0 +1,133 @@
+"""LLVM IR for the kernel language's arithmetic, on scalars or on vectors of any width."""
+
+import itertools
+import struct
+
+from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOATS, SIGNED, DType
+from tensorwire_schemas.kernel import COMPARISONS, MATH
+
+_FLOAT_TYPES = {2: "half", 4: "float", 8: "double"}
+
+# Each op's form for floats, signed integers and the rest. A leading "@" marks an intrinsic.
+_FORMS = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "sdiv", "udiv"),
+    "fmod": ("frem", "srem", "urem"),
+    "bitwise_and": ("", "and", "and"),
+    "bitwise_or": ("", "or", "or"),
+    "bitwise_xor": ("", "xor", "xor"),
+    "left_shift": ("", "shl", "shl"),
+    "right_shift": ("", "ashr", "lshr"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "maximum": ("", "@smax", "@umax"),
+    "minimum": ("", "@smin", "@umin"),
+    "abs": ("@fabs", "", ""),
+    "fma": ("@fmuladd", "", ""),
+    "rint": ("@roundeven", "", ""),
+} | {name: (f"@{name}", "", "") for name in ("sqrt", "floor", "ceil", "trunc", "copysign")}
+
+
+def ir_type(dtype: DType, width: int = 1) -> str:
+    scalar = "i1" if dtype == BOOL else _FLOAT_TYPES[dtype.itemsize] if dtype in FLOATS else f"i{dtype.itemsize * 8}"
+    return scalar if width == 1 else f"<{width} x {scalar}>"
+
+
+def literal(value: float, dtype: DType) -> str:
+    if dtype in FLOATS:
+        return "0x" + struct.pack(">d", float(dtype.type(value))).hex()
+    return str(int(value))
+
+
+class Instructions:
+    """The text of a function's body. Operands are names or literals; each method returns its result's name."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.declarations: set[str] = set()
+        self._names = itertools.count()
+
+    def name(self) -> str:
+        return f"%v{next(self._names)}"
+
+    def emit(self, text: str) -> str:
+        name = self.name()
+        self.lines.append(f"  {name} = {text}")
+        return name
+
+    def splat(self, scalar: str, kind: str, width: int) -> str:
+        if not scalar.startswith("%"):
+            return f"splat ({kind} {scalar})"
+        vector = f"<{width} x {kind}>"
+        first = self.emit(f"insertelement {vector} poison, {kind} {scalar}, i32 0")
+        return self.emit(f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
+
+    def apply(self, op: str, args: list[str], source: DType, dtype: DType, width: int) -> str:
+        """`source` is the dtype of the last operand."""
+        kind, out = ir_type(source, width), ir_type(dtype, width)
+        typed = ", ".join(f"{kind} {arg}" for arg in args)
+        floating = source in FLOATS
+        if op == "where":
+            return self.emit(f"select {ir_type(BOOL, width)} {args[0]}, {kind} {args[1]}, {kind} {args[2]}")
+        if op in ("cast", "bitcast"):
+            how = "bitcast" if op == "bitcast" else _conversion(source, dtype)
+            return self.emit(f"call {out} @llvm.{how}({typed})" if ".sat" in how else f"{how} {typed} to {out}")
+        if op == "negative":
+            return self.emit(f"fneg {typed}" if floating else f"sub {kind} zeroinitializer, {args[0]}")
+        if op == "abs" and not floating:
+            return self.emit(f"call {kind} @llvm.abs({typed}, i1 false)")
+        if op in ("maximum", "minimum") and floating:
+            a, b = args
+            wins = self.emit(f"fcmp {'ogt' if op == 'maximum' else 'olt'} {kind} {a}, {b}")
+            better = self.apply("where", [wins, a, b], source, dtype, width)
+            return self.apply("where", [self.emit(f"fcmp uno {kind} {a}, {a}"), a, better], source, dtype, width)
+        if op in MATH:
+            return self._libm(op, args, dtype, width)
+        form = _FORMS[op][0 if floating else 1 if source in SIGNED else 2]
+        assert form, f"{op} on {source}"
+        assert (dtype == BOOL) if op in COMPARISONS else (dtype == source)
+        if form.startswith("@"):
+            return self.emit(f"call {kind} @llvm.{form[1:]}({typed})")
+        return self.emit(f"{form} {kind} {', '.join(args)}")
+
+    def _libm(self, op: str, args: list[str], dtype: DType, width: int) -> str:
+        scalar, vector = ir_type(dtype), ir_type(dtype, width)
+        function = f"{scalar} @{op}{'f' if dtype == FLOAT32 else ''}"
+        self.declarations.add(f"declare {function}({', '.join([scalar] * len(args))}) nounwind memory(none)")
+        if width == 1:
+            return self.emit(f"call {function}({', '.join(f'{scalar} {arg}' for arg in args)})")
+        result = "poison"
+        for lane in range(width):
+            one = self._libm(op, [self.emit(f"extractelement {vector} {arg}, i32 {lane}") for arg in args], dtype, 1)
+            result = self.emit(f"insertelement {vector} {result}, {scalar} {one}, i32 {lane}")
+        return result
+
+    def join_lanes(self, op: str, vector: str, dtype: DType, width: int) -> str:
+        """Combines a vector's lanes pairwise."""
+        while width > 1:
+            kind, half = ir_type(dtype, width), width // 2
+            if half == 1:
+                parts = [self.emit(f"extractelement {kind} {vector}, i32 {lane}") for lane in (0, 1)]
+            else:
+                masks = (", ".join(f"i32 {start + lane}" for lane in range(half)) for start in (0, half))
+                parts = [
+                    self.emit(f"shufflevector {kind} {vector}, {kind} poison, <{half} x i32> <{m}>") for m in masks
+                ]
+            vector, width = self.apply(op, parts, dtype, dtype, half), half
+        return vector
+
+
+def _conversion(source: DType, dtype: DType) -> str:
+    if source in FLOATS and dtype in FLOATS:
+        return "fpext" if dtype.itemsize > source.itemsize else "fptrunc"
+    if source in FLOATS:
+        return "fptosi.sat" if dtype in SIGNED else "fptoui.sat"
+    if dtype in FLOATS:
+        return "sitofp" if source in SIGNED else "uitofp"
+    if source == BOOL or dtype.itemsize > source.itemsize:
+        return "sext" if source in SIGNED else "zext"
+    return "trunc" if dtype.itemsize < source.itemsize else "bitcast"

@@ -1,0 +1,213 @@
+"""Renders a kernel as the LLVM function `kernel(arguments, first task, stop)`.
+
+A `lanes` loop becomes a loop over whole vectors, then narrower ones for what is left, down to scalars.
+"""
+
+from typing import Literal, NamedTuple
+
+from tensorwire_schemas.dtypes import BOOL, INT64, UINT8
+from tensorwire_schemas.kernel import (
+    Apply,
+    Assign,
+    Buffer,
+    Check,
+    Const,
+    Kernel,
+    Load,
+    Loop,
+    Statement,
+    Store,
+    Var,
+)
+
+from ...compiler.builder import Builder, Term
+from .approximations import APPROXIMATIONS
+from .instructions import Instructions, ir_type, literal
+
+
+class _Held(NamedTuple):
+    """A variable in a register: the same in every lane, that plus the lane's number, or a whole vector."""
+
+    name: str
+    kind: Literal["uniform", "ramp", "vector"] = "uniform"
+
+
+def render(kernel: Kernel, vector_bits: int) -> str:
+    return _Renderer(kernel, vector_bits).text
+
+
+class _Renderer:
+    def __init__(self, kernel: Kernel, vector_bits: int) -> None:
+        self.ir = ir = Instructions()
+        # Two registers of float32 at a time give the processor independent work to overlap.
+        self.widths = (max(vector_bits // 16, 16), 4, 1)
+        self.width = 1
+        self.block = "%entry"
+        self.held: dict[Var | Buffer, _Held] = {}
+        self.assigned: dict[Var, str] = {}
+        for buffer in kernel.scratch:
+            self.held[buffer] = _Held(ir.emit(f"alloca {ir_type(buffer.dtype)}, i64 {buffer.size}, align 64"))
+        for slot, param in enumerate(kernel.params):
+            place = ir.emit(f"getelementptr i64, ptr %arguments, i64 {slot}")
+            kind = "ptr" if isinstance(param, Buffer) else ir_type(param.dtype)
+            self.held[param] = _Held(ir.emit(f"load {kind}, ptr {place}"))
+        self.statements(kernel.body)
+        self.text = "\n".join([
+            *sorted(ir.declarations),
+            f'define void @kernel(ptr %arguments, i64 %first, i64 %stop) nounwind "min-legal-vector-width"="{vector_bits}" {{',
+            "entry:", *ir.lines, "  ret void", "}",
+        ])  # fmt: skip
+
+    def statements(self, body: list[Statement]) -> None:
+        for statement in body:
+            match statement:
+                case Const(out, value):
+                    self.held[out] = _Held(literal(value, out.dtype))
+                case Apply():
+                    self.apply(statement)
+                case Load():
+                    self.load(statement)
+                case Store():
+                    self.store(statement)
+                case Check():
+                    self.check(statement)
+                case Assign(var, value):
+                    self.assigned[var] = self.wide(value)
+                case Loop():
+                    self.loop(statement)
+
+    def wide(self, var: Var) -> str:
+        """The variable at the current width."""
+        name, kind = self.held[var]
+        if kind == "vector" or self.width == 1:
+            return name
+        vector = self.ir.splat(name, ir_type(var.dtype), self.width)
+        if kind == "uniform":
+            return vector
+        lanes = ", ".join(f"i64 {lane}" for lane in range(self.width))
+        return self.ir.emit(f"add {ir_type(INT64, self.width)} {vector}, <{lanes}>")
+
+    def apply(self, statement: Apply) -> None:
+        out, op, args = statement.out, statement.op, statement.args
+        if approximation := APPROXIMATIONS.get((op, out.dtype)):
+            builder = Builder()
+            result = approximation(Term(builder, args[0]))
+            self.statements(builder.body)
+            self.held[out] = self.held[result.var]
+            return
+        kinds = [self.held[arg].kind for arg in args]
+        ramp = (op in ("add", "subtract") and kinds == ["ramp", "uniform"]) or (op, kinds) == (
+            "add",
+            ["uniform", "ramp"],
+        )
+        if ramp or set(kinds) == {"uniform"}:
+            name = self.ir.apply(op, [self.held[arg].name for arg in args], args[-1].dtype, out.dtype, 1)
+            self.held[out] = _Held(name, "ramp" if ramp else "uniform")
+        else:
+            name = self.ir.apply(op, [self.wide(arg) for arg in args], args[-1].dtype, out.dtype, self.width)
+            self.held[out] = _Held(name, "vector")
+
+    def address(self, buffer: Buffer, index: Var) -> tuple[str, bool]:
+        """A typed pointer to neighbouring elements, or a vector of pointers and True."""
+        name, kind = self.held[index]
+        width = self.width if kind == "vector" else 1
+        element = f"i{buffer.dtype.itemsize * 8}"
+        pointer = self.ir.emit(f"getelementptr {element}, ptr {self.held[buffer].name}, {ir_type(INT64, width)} {name}")
+        return (f"<{width} x ptr> align 1 {pointer}", True) if width > 1 else (f"ptr {pointer}, align 1", False)
+
+    @property
+    def all_lanes(self) -> str:
+        return f"{ir_type(BOOL, self.width)} splat (i1 true)"
+
+    def load(self, statement: Load) -> None:
+        out = statement.out
+        width = 1 if self.held[statement.index].kind == "uniform" else self.width
+        kind = ir_type(UINT8 if out.dtype == BOOL else out.dtype, width)
+        address, scattered = self.address(statement.buffer, statement.index)
+        if scattered:
+            name = self.ir.emit(f"call {kind} @llvm.masked.gather({address}, {self.all_lanes}, {kind} poison)")
+        else:
+            name = self.ir.emit(f"load {kind}, {address}")
+        if out.dtype == BOOL:
+            name = self.ir.emit(f"icmp ne {kind} {name}, zeroinitializer")
+        self.held[out] = _Held(name, "vector" if width > 1 else "uniform")
+
+    def store(self, statement: Store) -> None:
+        value, dtype = self.wide(statement.value), statement.value.dtype
+        if dtype == BOOL:
+            value, dtype = self.ir.apply("cast", [value], BOOL, UINT8, self.width), UINT8
+        assert self.width == 1 or self.held[statement.index].kind != "uniform", "every lane writes one element"
+        address, scattered = self.address(statement.buffer, statement.index)
+        typed = f"{ir_type(dtype, self.width)} {value}, {address}"
+        self.ir.lines.append(
+            f"  call void @llvm.masked.scatter({typed}, {self.all_lanes})" if scattered else f"  store {typed}"
+        )
+
+    def check(self, statement: Check) -> None:
+        ir, width = self.ir, self.width
+        ok, value = self.wide(statement.ok), self.wide(statement.value)
+        mask = ir.emit(f"bitcast {ir_type(BOOL, width)} {ok} to i{width}")
+        failed, after = ir.name(), ir.name()
+        ir.lines.append(f"  br i1 {ir.emit(f'icmp eq i{width} {mask}, -1')}, label {after}, label {failed}")
+        self.label(failed)
+        if width > 1:
+            lane = ir.emit(f"call i{width} @llvm.cttz(i{width} {ir.emit(f'xor i{width} {mask}, -1')}, i1 true)")
+            value = ir.emit(f"extractelement {ir_type(INT64, width)} {value}, i{width} {lane}")
+        fault = self.held[statement.fault].name
+        second = ir.emit(f"getelementptr i64, ptr {fault}, i64 1")
+        ir.lines += [
+            f"  store i64 1, ptr {fault}",
+            f"  store i64 {value}, ptr {second}",
+            f"  br label {after}",
+        ]
+        self.label(after)
+
+    def label(self, name: str) -> None:
+        self.ir.lines.append(f"{name[1:]}:")
+        self.block = name
+
+    def loop(self, loop: Loop) -> None:
+        start, stop = (
+            ("%first", "%stop") if loop.kind == "grid" else (self.held[loop.start].name, self.held[loop.stop].name)
+        )
+        carried = loop.accumulators
+        if loop.kind != "lanes":
+            self.repeat(loop, start, stop, 1, "uniform")
+            return
+        totals: list[str] = []
+        for width in self.widths:
+            self.width = width
+            start = self.repeat(loop, start, stop, width, "ramp" if width > 1 else "uniform")
+            parts = [self.ir.join_lanes(a.combine, self.held[a.var].name, a.var.dtype, width) for a in carried]
+            totals = [
+                self.ir.apply(a.combine, [total, part], a.var.dtype, a.var.dtype, 1)
+                for a, total, part in zip(carried, totals, parts)
+            ] or parts
+        self.held |= {a.var: _Held(total) for a, total in zip(carried, totals)}
+
+    def repeat(self, loop: Loop, start: str, stop: str, step: int, kind: Literal["uniform", "ramp"]) -> str:
+        """Runs the body while a whole step is left, and returns the index at which it stopped."""
+        ir = self.ir
+        starts = [self.wide(accumulator.start) for accumulator in loop.accumulators]
+        limit = ir.emit(f"sub i64 {stop}, {step - 1}")
+        before, head, body, after, index = self.block, ir.name(), ir.name(), ir.name(), ir.name()
+        ir.lines.append(f"  br label {head}")
+        self.label(head)
+        phis = len(ir.lines)
+        self.held[loop.index] = _Held(index, kind)
+        for accumulator in loop.accumulators:
+            self.held[accumulator.var] = _Held(ir.name(), "vector" if self.width > 1 else "uniform")
+        ir.lines.append(f"  br i1 {ir.emit(f'icmp slt i64 {index}, {limit}')}, label {body}, label {after}")
+        self.label(body)
+        self.statements(loop.body)
+        following = ir.emit(f"add nsw i64 {index}, {step}")
+        ir.lines.append(f"  br label {head}")
+        carried = [(index, "i64", start, following)] + [
+            (self.held[a.var].name, ir_type(a.var.dtype, self.width), first, self.assigned[a.var])
+            for a, first in zip(loop.accumulators, starts)
+        ]
+        ir.lines[phis:phis] = [
+            f"  {name} = phi {t} [ {a}, {before} ], [ {b}, {self.block} ]" for name, t, a, b in carried
+        ]
+        self.label(after)
+        return index

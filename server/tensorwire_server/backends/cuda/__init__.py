@@ -1,0 +1,33 @@
+"""The CUDA back end."""
+
+from tensorwire_schemas.errors import DeviceError
+
+from .backend import CudaBackend
+from .cublas import load_library
+
+_NO_GPU = (
+    "Check that nvidia-smi lists the GPU, with driver 580 or newer for CUDA 13 (525 for CUDA 12). "
+    "In a container, install the NVIDIA Container Toolkit and pass the GPU in. To use the CPU, pass --device cpu."
+)
+_NO_LIBRARY = 'Install tensorwire with the "cuda13" or "cuda12" extra, which brings CuPy, NVRTC and cuBLAS.'
+
+
+def open_cuda(index: int) -> CudaBackend:
+    try:
+        import cupy
+
+        from . import nvrtc
+    except ImportError as error:
+        raise DeviceError(f"cannot import the CUDA packages ({error}). {_NO_LIBRARY}") from None
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise DeviceError(f"no working GPU ({error}). {_NO_GPU}") from None
+    if index >= count:
+        raise DeviceError(f"there is no cuda:{index}; this machine has {count} GPUs. {_NO_GPU}")
+    try:
+        compiler = f"NVRTC {nvrtc.version()}"
+        cublas = load_library()
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(f"cannot load a CUDA library ({error}). {_NO_LIBRARY}") from None
+    return CudaBackend(index, cupy, cublas, nvrtc.compile_cubin, compiler)

@@ -1,0 +1,201 @@
+"""Renders a kernel as CUDA C: a block for each iteration of the grid, and its threads for the lanes.
+
+Neighbouring threads take neighbouring lanes, so loads coalesce. Code outside a `lanes` loop runs in
+every thread. Compile with `--fmad=false`, which leaves fused multiply-adds to the kernel's own `fma`.
+"""
+
+import numpy as np
+
+from tensorwire_schemas.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    INTEGERS,
+    SIGNED,
+    UINT8,
+    UINT32,
+    UINT64,
+    DType,
+    integer_range,
+)
+from tensorwire_schemas.kernel import (
+    Accumulator,
+    Apply,
+    Assign,
+    Buffer,
+    Check,
+    Const,
+    Kernel,
+    Load,
+    Loop,
+    Statement,
+    Store,
+    Var,
+)
+
+MAX_THREADS = 256
+"""A block has a whole number of warps, up to this many threads."""
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_OTHERS = {BOOL: "bool", FLOAT16: "__half", FLOAT32: "float", FLOAT64: "double"}
+_WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "left_shift": "<<"}
+_INFIX = _WRAPPING | {
+    "divide": "/", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "right_shift": ">>",
+    "equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=",
+}  # fmt: skip
+
+_PRELUDE = """\
+template <class To, class From> __device__ __forceinline__ To as(From x) {
+  To y;
+  memcpy(&y, &x, sizeof y);
+  return y;
+}
+"""
+
+
+def _type(dtype: DType) -> str:
+    return _OTHERS.get(dtype) or f"{'signed' if dtype in SIGNED else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
+
+
+def _element(buffer: Buffer) -> str:
+    return _type(UINT8 if buffer.dtype == BOOL else buffer.dtype)
+
+
+def _name(var: Var | Buffer) -> str:
+    return f"v{var.id}"
+
+
+def _literal(value: float, dtype: DType) -> str:
+    if dtype in FLOATS:
+        bits = UINT32 if dtype == FLOAT32 else UINT64
+        return f"as<{_type(dtype)}>({_literal(int(np.array(value, dtype).view(bits)), bits)})"
+    return f"({_type(dtype)}){int(value) % (1 << 64):#x}ULL"
+
+
+def _cast(x: str, source: DType, dtype: DType) -> str:
+    if FLOAT16 in (source, dtype):
+        return f"__half2float({x})" if source == FLOAT16 else f"__float2half_rn({x})"
+    plain = f"({_type(dtype)}){x}"
+    if source not in FLOATS or dtype not in INTEGERS:
+        return plain
+    low, high = integer_range(dtype)
+    return (
+        f"{x} != {x} ? {_literal(0, dtype)} : {x} <= {_literal(low, source)} ? {_literal(low, dtype)} : "
+        f"{x} >= {_literal(high, source)} ? {_literal(high, dtype)} : {plain}"
+    )
+
+
+def _expression(op: str, args: list[str], source: DType, dtype: DType) -> str:
+    """`source` is the dtype of the last operand."""
+    a, b = args[0], args[-1]
+    floating = source in FLOATS
+    unsigned = f"({_type(UINT64 if source.itemsize == 8 else UINT32)})"  # signed overflow is undefined in C
+    if op == "where":
+        return f"{a} ? {args[1]} : {b}"
+    if op == "cast":
+        return _cast(a, source, dtype)
+    if op == "bitcast":
+        return f"as<{_type(dtype)}>({a})"
+    if op in ("maximum", "minimum"):
+        return f"{a} {'>' if op == 'maximum' else '<'} {b}{f' || {a} != {a}' if floating else ''} ? {a} : {b}"
+    if op in _INFIX:
+        return (
+            f"{unsigned}{a} {_INFIX[op]} {unsigned}{b}" if op in _WRAPPING and not floating else f"{a} {_INFIX[op]} {b}"
+        )
+    if floating:
+        suffix = "f" if source == FLOAT32 else ""
+        return f"-{a}" if op == "negative" else f"{'fabs' if op == 'abs' else op}{suffix}({', '.join(args)})"
+    return {
+        "negative": f"0 - {unsigned}{a}",
+        "abs": f"{a} < 0 ? 0 - {unsigned}{a} : {unsigned}{a}",
+        "fmod": f"{a} % {b}",
+    }[op]
+
+
+def _block_reduction(accumulator: Accumulator) -> list[str]:
+    """Joins the threads' values within each warp, then across the warps, and gives every thread the result."""
+    var, dtype = _name(accumulator.var), accumulator.var.dtype
+    kind = _type(dtype)
+    join = f"{var} = {_expression(accumulator.combine, [var, 'other'], dtype, dtype)};"
+    return [
+        "for (int distance = 16; distance; distance >>= 1) {",
+        f"  const {kind} other = __shfl_xor_sync(0xffffffffu, ({_type(INT32) if dtype.itemsize < 4 else kind}){var}, distance);",
+        f"  {join}",
+        "}",
+        "{",
+        f"  __shared__ {kind} warps[{MAX_THREADS // 32}];",
+        f"  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = {var};",
+        "  __syncthreads();",
+        f"  {var} = warps[0];",
+        "  for (unsigned warp = 1; warp < blockDim.x / 32; ++warp) {",
+        f"    const {kind} other = warps[warp];",
+        f"    {join}",
+        "  }",
+        "  __syncthreads();",
+        "}",
+    ]
+
+
+def _loop(loop: Loop, in_lanes: bool) -> list[str]:
+    index, lanes = _name(loop.index), loop.kind == "lanes"
+    first, step = {
+        "grid": (" + blockIdx.x", "gridDim.x"),
+        "lanes": (" + threadIdx.x", "blockDim.x"),
+        "serial": ("", "1"),
+    }[loop.kind]
+    lines = [f"{_type(a.var.dtype)} {_name(a.var)} = {_name(a.start)};" for a in loop.accumulators]
+    if loop.kind != "grid" and not any(isinstance(statement, Loop) for statement in loop.body):
+        lines.append("#pragma unroll 4")
+    lines.append(
+        f"for (long long {index} = {_name(loop.start)}{first}; {index} < {_name(loop.stop)}; {index} += {step}) {{"
+    )
+    lines += [f"  {line}" for line in _statements(loop.body, in_lanes or lanes)]
+    lines.append("}")
+    if lanes:
+        lines += [line for accumulator in loop.accumulators for line in _block_reduction(accumulator)]
+        if _touches_scratch(loop.body):
+            lines.append("__syncthreads();")
+    return lines
+
+
+def _touches_scratch(body: list[Statement]) -> bool:
+    return any(
+        _touches_scratch(s.body) if isinstance(s, Loop) else isinstance(s, Load | Store) and s.buffer.size is not None
+        for s in body
+    )
+
+
+def _statements(body: list[Statement], in_lanes: bool) -> list[str]:
+    lines = []
+    for statement in body:
+        match statement:
+            case Const(out, value):
+                lines.append(f"const {_type(out.dtype)} {_name(out)} = {_literal(value, out.dtype)};")
+            case Apply(out, op, args):
+                text = _expression(op, [_name(arg) for arg in args], args[-1].dtype, out.dtype)
+                lines.append(f"const {_type(out.dtype)} {_name(out)} = {text};")
+            case Load(out, buffer, index):
+                lines.append(f"const {_type(out.dtype)} {_name(out)} = {_name(buffer)}[{_name(index)}];")
+            case Store(buffer, index, source):
+                guard = "" if in_lanes else "if (threadIdx.x == 0) "
+                lines.append(f"{guard}{_name(buffer)}[{_name(index)}] = {_name(source)};")
+            case Check(ok, fault, source):
+                lines.append(f"if (!{_name(ok)}) {{ {_name(fault)}[0] = 1; {_name(fault)}[1] = {_name(source)}; }}")
+            case Assign(var, source):
+                lines.append(f"{_name(var)} = {_name(source)};")
+            case Loop():
+                lines += _loop(statement, in_lanes)
+    return lines
+
+
+def render(kernel: Kernel) -> str:
+    params = [
+        f"{_element(p)}* {_name(p)}" if isinstance(p, Buffer) else f"{_type(p.dtype)} {_name(p)}" for p in kernel.params
+    ]
+    lines = [f"__shared__ {_element(buffer)} {_name(buffer)}[{buffer.size}];" for buffer in kernel.scratch]
+    body = "\n".join(f"  {line}" for line in lines + _statements(kernel.body, in_lanes=False))
+    source = f'extern "C" __global__ void __launch_bounds__({MAX_THREADS}) kernel({", ".join(params)}) {{\n{body}\n}}\n'
+    return ("#include <cuda_fp16.h>\n" if "__half" in source else "") + _PRELUDE + source

@@ -1,0 +1,1 @@
+"""From primitives to a plan: `prepare` > `fuse` > `recipe` > `lower` > `placement` > `plan`."""

@@ -1,0 +1,139 @@
+"""Writes kernels with Python operators."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from tensorwire_schemas.dtypes import BOOL, INT64, DType
+from tensorwire_schemas.kernel import (
+    COMPARISONS,
+    Accumulator,
+    Apply,
+    Assign,
+    Buffer,
+    Check,
+    Const,
+    Load,
+    Loop,
+    Statement,
+    Store,
+    Var,
+)
+from tensorwire_schemas.trace import Number
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[["Term", "Term | Number"], "Term"]:
+    def method(self: "Term", other: "Term | Number") -> "Term":
+        operands = self, self.like(other)
+        return self.builder.apply(op, *(operands[::-1] if reflected else operands))
+
+    return method
+
+
+class Term:
+    """A variable of a kernel under construction. A Python number beside it takes its dtype."""
+
+    __slots__ = ("builder", "depth", "dtype", "var")
+
+    def __init__(self, builder: "Builder", var: Var, depth: int = 0) -> None:
+        self.builder = builder
+        self.var = var
+        self.dtype = var.dtype
+        self.depth = depth
+
+    def like(self, other: "Term | Number") -> "Term":
+        return other if isinstance(other, Term) else self.builder.const(other, self.dtype)
+
+    def call(self, op: str, *others: "Term | Number") -> "Term":
+        return self.builder.apply(op, self, *map(self.like, others))
+
+    def cast(self, dtype: DType) -> "Term":
+        return self if dtype == self.dtype else self.builder.apply("cast", self, dtype=dtype)
+
+    def bits(self, dtype: DType) -> "Term":
+        return self.builder.apply("bitcast", self, dtype=dtype)
+
+    def choose(self, yes: "Term | Number", no: "Term | Number") -> "Term":
+        """`yes` where this is true, else `no`. At least one of them is a term."""
+        typed = yes if isinstance(yes, Term) else no
+        assert isinstance(typed, Term)
+        return self.builder.apply("where", self, typed.like(yes), typed.like(no))
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __mod__ = _operator("divide"), _operator("fmod")
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("less", True), _operator("less_equal", True)
+
+
+class Builder:
+    """Puts each computation and load in the outermost loop that its operands allow, and there only once.
+
+    So a load must be safe even if the loop around it runs no iteration, and must not depend on a store
+    in a loop that it can be moved out of.
+    """
+
+    def __init__(self) -> None:
+        self.body: list[Statement] = []
+        self._scopes: list[tuple[list[Statement], dict[object, Term]]] = [(self.body, {})]
+        self._ids = itertools.count()
+
+    def var(self, dtype: DType) -> Var:
+        return Var(next(self._ids), dtype)
+
+    def buffer(self, dtype: DType, size: int | None = None) -> Buffer:
+        return Buffer(next(self._ids), dtype, size)
+
+    def _place(self, key: object, depth: int, dtype: DType, make: Callable[[Var], Statement]) -> Term:
+        body, seen = self._scopes[depth]
+        if key not in seen:
+            seen[key] = Term(self, self.var(dtype), depth)
+            body.append(make(seen[key].var))
+        return seen[key]
+
+    def const(self, value: Number, dtype: DType = INT64) -> Term:
+        return self._place((repr(value), dtype), 0, dtype, lambda out: Const(out, value))
+
+    def apply(self, op: str, *operands: Term, dtype: DType | None = None) -> Term:
+        if dtype is None:
+            dtype = BOOL if op in COMPARISONS else operands[-1].dtype
+        args = tuple([operand.var for operand in operands])
+        depth = max([operand.depth for operand in operands])
+        return self._place((op, args, dtype), depth, dtype, lambda out: Apply(out, op, args))
+
+    def load(self, buffer: Buffer, index: Term) -> Term:
+        return self._place((buffer, index.var), index.depth, buffer.dtype, lambda out: Load(out, buffer, index.var))
+
+    def store(self, buffer: Buffer, index: Term, value: Term) -> None:
+        self._scopes[-1][0].append(Store(buffer, index.var, value.var))
+
+    def check(self, ok: Term, fault: Buffer, value: Term) -> None:
+        self._scopes[-1][0].append(Check(ok.var, fault, value.var))
+
+    @contextlib.contextmanager
+    def loop(self, kind: Literal["grid", "lanes", "serial"], start: Term, stop: Term) -> Iterator["OpenLoop"]:
+        statement = Loop(kind, self.var(INT64), start.var, stop.var)
+        self._scopes.append((statement.body, {}))
+        loop = OpenLoop(self, statement, len(self._scopes) - 1)
+        yield loop
+        statement.body += loop.assignments
+        self._scopes.pop()
+        self._scopes[-1][0].append(statement)
+
+
+class OpenLoop:
+    def __init__(self, builder: Builder, statement: Loop, depth: int) -> None:
+        self._builder, self._statement, self._depth = builder, statement, depth
+        self.index = Term(builder, statement.index, depth)
+        self.assignments: list[Assign] = []
+
+    def accumulate(self, start: Term, combine: str, step: Callable[[Term], Term]) -> Term:
+        """Carries a value from `start` through `step`. The result is for use after the loop."""
+        var = self._builder.var(start.dtype)
+        self._statement.accumulators.append(Accumulator(var, start.var, combine))
+        self.assignments.append(Assign(var, step(Term(self._builder, var, self._depth)).var))
+        return Term(self._builder, var, self._depth - 1)

@@ -1,0 +1,203 @@
+"""Splits primitives into groups, each of which becomes one kernel or one library call.
+
+A kernel walks a domain of axes, some of which may be reduced. A value in it has a map that says which
+domain axis each of its dimensions follows. Going backwards from the outputs, a value joins the first
+group that uses it if that group needs each element once: at every point of the domain, or once for each
+reduced row. It is also written to memory if anything else needs it.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tensorwire_schemas.dtypes import COMPLEX
+from tensorwire_schemas.kernel import MATH
+from tensorwire_schemas.layout import Layout, Shape, row_major
+from tensorwire_schemas.trace import Value
+
+from .prepare import ELEMENTWISE, reduction_domain
+
+Map = tuple[int, ...]
+"""The domain axis of each dimension, or -1 for one of size 1."""
+
+_MAX_WEIGHT = 1000
+"""Bounds compile time, and keeps the arguments within the 32 KiB that CUDA allows."""
+_MAX_REDUCTIONS = 4
+"""Each pass over a row computes its elementwise values again."""
+_MAX_CHEAP = 8
+
+
+@dataclass(eq=False, slots=True)
+class Group:
+    root: Value
+    """Its last value, whose place in the trace is the group's place in the plan."""
+    library: bool = False
+    extents: list[int] = field(default_factory=list)
+    reduced: tuple[int, ...] = ()
+    members: dict[Value, Map] = field(default_factory=dict)
+    """Last value first. The map of a reduction or an update is that of the domain that it walks."""
+    stores: dict[Value, Map] = field(default_factory=dict)
+    reductions: int = 0
+    weight: int = 0
+
+    @property
+    def parts(self) -> int:
+        """How many partial results the root has, or 0."""
+        return int(self.root.params[2]) if _is_partial(self.root) else 0
+
+    def add_axes(self, shape: Sequence[int]) -> Map:
+        axes = []
+        for dim in shape:
+            axes.append(len(self.extents) if dim > 1 else -1)
+            if dim > 1:
+                self.extents.append(dim)
+        return tuple(axes)
+
+
+def _is_partial(value: Value) -> bool:
+    return value.op == "reduce" and len(value.params) == 3
+
+
+def _needs_library(value: Value) -> bool:
+    return value.op == "matmul" or value.dtype in COMPLEX or (bool(value.inputs) and value.inputs[0].dtype in COMPLEX)
+
+
+def operand_map(operand: Value, axes: Map) -> Map:
+    """The map of an operand that is broadcast to a value with the map `axes`."""
+    shape = operand.shape
+    if len(shape) == len(axes) and 1 not in shape:
+        return axes
+    return tuple([axis if dim > 1 else -1 for dim, axis in zip(shape, axes[len(axes) - len(shape) :])])
+
+
+@functools.lru_cache(maxsize=4096)
+def _sources(layout: Layout, base: Shape) -> Map | None:
+    """For a view that only reorders and repeats whole axes: the view's dimension for each of the base's."""
+    moving = {(dim, stride): i for i, (dim, stride) in enumerate(zip(*layout[:2])) if dim > 1 and stride}
+    sources = tuple([moving.get(axis, -2) if axis[0] > 1 else -1 for axis in zip(base, row_major(base))])
+    count = sum(dim > 1 and stride != 0 for dim, stride in zip(*layout[:2]))
+    return sources if -2 not in sources and count == len(sources) - sources.count(-1) else None
+
+
+def map_through(view: Value, axes: Map) -> Map | None:
+    """The map under which a view reads its base, or None if it needs the base in memory."""
+    sources = _sources(view.params, view.inputs[0].shape)
+    return None if sources is None else tuple([axes[i] if i >= 0 else -1 for i in sources])
+
+
+def _lengths(reduction: Value) -> Shape:
+    domain = reduction_domain(reduction.inputs)
+    return tuple([domain[i] for i in reduction.params[1] if domain[i] > 1])
+
+
+class Fusion:
+    """The groups of a trace, in the order in which they run."""
+
+    def __init__(self, values: Sequence[Value], outputs: Sequence[Value], apart: set[Value]) -> None:
+        self.cheap: dict[Value, int] = {}
+        """Values that each kernel computes for itself, with their cost."""
+        self._row_lengths: dict[Value, Shape] = {}
+        """For a value computed from a reduction's result, the lengths that were reduced."""
+        self._uses: dict[Value, dict[Group, Map | None]] = {}
+        for value in values:
+            if value not in apart:
+                self._survey(value)
+        kept = {output.base for output in outputs}
+        groups = []
+        for value in reversed(values):
+            uses = self._uses.pop(value, {})
+            if value.op in ("input", "view", "empty") or not value.size or not (uses or value in kept):
+                continue
+            group = min(uses, key=lambda group: group.root.index, default=None)
+            axes = None if group is None or value in apart else uses[group]
+            if group is not None and axes is not None and self._admits(group, value, axes):
+                if value in kept or len(uses) > 1:
+                    group.stores[value] = axes
+                self._add(group, value, axes)
+            else:
+                groups.append(self._start(value))
+        self.groups = groups[::-1]
+
+    def _survey(self, value: Value) -> None:
+        op, cheap = value.op, self.cheap
+        if op in ("scalar", "const", "iota"):
+            cheap[value] = 1
+        elif op == "reduce":
+            self._row_lengths[value] = _lengths(value)
+        elif op == "view" or (op in ELEMENTWISE and not _needs_library(value)):
+            operands = value.inputs
+            if op == "view" and _sources(value.params, operands[0].shape) is None:
+                return
+            for operand in operands:
+                if operand in self._row_lengths and operand.size == value.size:
+                    self._row_lengths[value] = self._row_lengths[operand]
+            if op == "cast" and operands[0].base.op == "input":
+                cheap[value] = _MAX_CHEAP
+            elif op not in MATH and op != "bounded":
+                cost = (op != "view") + sum([cheap.get(operand, _MAX_CHEAP + 1) for operand in operands])
+                if cost <= _MAX_CHEAP:
+                    cheap[value] = cost
+
+    def _start(self, value: Value) -> Group:
+        group = Group(value, _needs_library(value))
+        if group.library:
+            for operand in value.inputs[:2] if value.op == "update" else value.inputs:
+                self._use(group, operand, None)
+            return group
+        shape = value.params.shape if value.op == "update" else value.shape[1:] if group.parts else value.shape
+        group.stores[value] = axes = group.add_axes(shape)
+        if value.op == "reduce":
+            group.reduced = group.add_axes(_lengths(value))
+        self._add(group, value, axes)
+        return group
+
+    def _admits(self, group: Group, value: Value, axes: Map) -> bool:
+        """Whether the value can join the group. If so, the group has the reduced axes that it needs."""
+        if value.op == "update" or _is_partial(value) or _needs_library(value) or group.weight > _MAX_WEIGHT:
+            return False
+        missing = tuple([axis for axis in range(len(group.extents)) if axis not in axes])
+        if value.op != "reduce" and not missing:
+            return True
+        if group.parts or (value.op == "reduce" and group.reductions == _MAX_REDUCTIONS):
+            return False
+        matches = self._row_lengths.get(value) == tuple([group.extents[axis] for axis in missing])
+        if group.reduced:
+            return missing == group.reduced and (matches or value.op != "reduce")
+        if not missing:
+            group.reduced = group.add_axes(_lengths(value))
+        elif matches:
+            group.reduced = missing
+        return matches or not missing
+
+    def _add(self, group: Group, value: Value, axes: Map) -> None:
+        operands = value.inputs
+        if value.op == "reduce":
+            group.reductions += 1
+            kept, reduced = iter(axes), iter(group.reduced)
+            axes = tuple([
+                next(kept) if i not in value.params[1] else next(reduced) if dim > 1 else -1
+                for i, dim in enumerate(reduction_domain(operands))
+            ])  # fmt: skip
+        group.members[value] = axes
+        group.weight += 2 + len(axes)
+        if value.op == "take":
+            self._use(group, operands[0], None)
+            self._use(group, operands[1], axes[value.params : value.params + operands[1].ndim])
+        elif value.op == "update":
+            self._use(group, operands[0], None)
+            self._use(group, operands[1], operand_map(operands[1], axes))
+        else:
+            for operand in operands:
+                self._use(group, operand, operand_map(operand, axes))
+
+    def _use(self, group: Group, value: Value, axes: Map | None) -> None:
+        """Notes that a group reads a value under a map or, with None, from memory."""
+        if value.base.op == "input":
+            return
+        if value.op == "view":
+            value, axes = value.base, None if axes is None else map_through(value, axes)
+        if axes is not None and value in self.cheap:
+            group.weight += self.cheap[value]
+            return
+        uses = self._uses.setdefault(value, {})
+        uses[group] = axes if uses.get(group, axes) == axes else None

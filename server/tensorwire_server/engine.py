@@ -1,0 +1,165 @@
+"""Runs graphs: by a cached plan if there is one, by the reference if they are small and new, else by a new plan."""
+
+from collections.abc import Generator, Sequence
+from typing import Literal, NamedTuple
+
+from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.dtypes import BOOL, Array
+from tensorwire_schemas.errors import GraphError, OutOfMemoryError
+from tensorwire_schemas.graph import Expansion, Graph, encode_graph, expand
+from tensorwire_schemas.trace import Value
+
+from .cache import Cache
+from .compiler.plan import Compiler, Plan
+from .compiler.prepare import live
+from .failures import Damage, Faults
+from .memory import Pool, Tensor
+from .reference import interpret
+
+Execution = Literal["auto", "reference", "compiled"]
+
+_TINY_GRAPH_BYTES = 256
+_SMALL_VALUE = 1 << 14
+_SMALL_GRAPH = 1 << 20
+_FREE_OPS = frozenset({"input", "scalar", "const", "view", "empty"})
+
+NOTHING = Spec(BOOL, (0,))
+"""The type of a tensor that could not be computed."""
+
+
+class Call(NamedTuple):
+    """One use of an encoded graph."""
+
+    graph: bytes
+    inputs: Sequence[Tensor]
+    """For the graph's "handle" leaves, then for its "tensor" leaves."""
+    handles: int
+    dying: Sequence[bool]
+    """Which inputs the caller gives up, so that their memory may be overwritten."""
+    keeps: int
+    """How many kept values the caller has places for."""
+    ints: Sequence[int] = ()
+    floats: Sequence[float] = ()
+    request: int | None = None
+
+
+class Outcome(NamedTuple):
+    kept: Sequence[Tensor]
+    fetched: Sequence[Tensor]
+    checked: Sequence[Tensor]
+    failed: Sequence[int] = ()
+    """The nodes at which run-time errors arose."""
+
+
+class _Checked:
+    """What is known of a valid graph on inputs of given types."""
+
+    __slots__ = ("bounds", "expansion", "fetched", "kept", "plan")
+
+    def __init__(self, graph: Graph, expansion: Expansion) -> None:
+        self.expansion = expansion
+        self.kept = len(graph.keep)
+        self.fetched = self.kept + len(graph.fetch)
+        self.bounds = [(slot, low, high) for (slot, low, high, _), _ in expansion.bounds]
+        self.plan: Plan | None = None
+
+    def admit(self, call: Call) -> None:
+        expansion, ints = self.expansion, call.ints
+        if len(ints) != expansion.ints or len(call.floats) != expansion.floats or call.keeps != self.kept:
+            raise GraphError(
+                f"the graph takes {expansion.ints} ints, {expansion.floats} floats and {self.kept} new handles, "
+                f"but the request has {len(ints)}, {len(call.floats)} and {call.keeps}"
+            )
+        for slot, low, high in self.bounds:
+            if not low <= ints[slot] <= high:
+                bound, node = expansion.bounds[self.bounds.index((slot, low, high))]
+                raise bound.error(ints[slot]).at(node)
+
+
+class Engine:
+    """Its generators belong to the executor, and pause before each long stretch of work."""
+
+    def __init__(self, pool: Pool, execution: Execution = "auto") -> None:
+        self.pool = pool
+        self.compiler = Compiler(pool.backend)
+        self.execution = execution
+        self.launched = 0
+        self.plans: Cache[_Checked] = Cache(200_000)
+        self._seen: Cache[bool] = Cache(4096)
+
+    def run(self, call: Call) -> Generator[None, None, Outcome]:
+        """Raises if the call is invalid. A run-time error is instead left in the outputs that depend on it."""
+        damage = None
+        if any([tensor.failure for tensor in call.inputs]):
+            yield
+            damage = Damage(Graph.decode(call.graph), call.inputs, call.request)
+            call = call._replace(inputs=[t if t.block else Tensor(NOTHING, None) for t in call.inputs])
+        while True:
+            if damage is not None:
+                graph = damage.graph
+                call = call._replace(graph=encode_graph(graph.nodes, graph.keep, graph.fetch, graph.check))
+            inputs = call.inputs
+            donated = [d and t.block is not None and t.block.holders == 1 for t, d in zip(inputs, call.dying)]
+            key = call.graph, call.handles, *[tensor.spec for tensor in inputs], *donated
+            checked = self.plans.get(key)
+            if checked is None:
+                checked = yield from self._check(call, key, donated)
+            checked.admit(call)
+            try:
+                if checked.plan is None:
+                    outputs = yield from self._interpret(checked.expansion, call)
+                else:
+                    outputs = yield from checked.plan.run(self.pool, inputs, call.ints, call.floats)
+                    self.launched += checked.plan.launches
+                break
+            except Faults as error:
+                faults = Faults(error.errors)  # without the traceback, which holds the run's memory
+            yield
+            damage = damage or Damage(Graph.decode(call.graph), inputs, call.request)
+            damage.blame(faults, checked.expansion)
+        if damage is not None:
+            outputs = damage.mark(outputs)
+        kept, fetched = checked.kept, checked.fetched
+        return Outcome(outputs[:kept], outputs[kept:fetched], outputs[fetched:], damage.causes if damage else ())
+
+    def _check(self, call: Call, key: object, donated: Sequence[bool]) -> Generator[None, None, _Checked]:
+        if len(call.graph) > _TINY_GRAPH_BYTES:
+            yield
+        graph = Graph.decode(call.graph)
+        expansion = expand(graph, call.handles, [tensor.spec for tensor in call.inputs])
+        checked = _Checked(graph, expansion)
+        checked.admit(call)
+        values = expansion.trace.values
+        if self.execution == "reference":
+            return checked
+        if self.execution == "auto" and not self._seen.get(hash(key)) and _is_small(values):
+            self._seen.put(hash(key), True)
+            return checked
+        yield
+        checked.plan = yield from self.compiler.plan(expansion, donated)
+        self.plans.put(key, checked, len(values) + len(call.graph) // 64 + 32)
+        return checked
+
+    def _interpret(self, expansion: Expansion, call: Call) -> Generator[None, None, list[Tensor]]:
+        computed = [output for output in expansion.outputs if output.base.op != "input"]
+        values = live(expansion.trace.values, computed)
+        if sum([value.size for value in values]) > _SMALL_VALUE:
+            yield
+        inputs = {v: self.pool.download(call.inputs[v.params]) for v in values if v.op == "input" and v.size}
+        arrays: dict[Value, Array] = yield from interpret(values, inputs, call.ints, call.floats)
+        self.launched += sum([value.op not in _FREE_OPS for value in values])
+        outputs = []
+        for output in expansion.outputs:
+            if output.base.op == "input":
+                outputs.append(Tensor(Spec(output.dtype, output.shape), call.inputs[output.base.params].block))
+                continue
+            try:
+                outputs.append(self.pool.upload(arrays[output]))
+            except OutOfMemoryError as error:
+                raise Faults({output: error.at(None)}) from None
+        return outputs
+
+
+def _is_small(values: Sequence[Value]) -> bool:
+    sizes = [value.size for value in values]
+    return max(sizes, default=0) <= _SMALL_VALUE and sum(sizes) <= _SMALL_GRAPH

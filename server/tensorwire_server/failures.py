@@ -1,0 +1,88 @@
+"""How a run-time error spreads: to what depends on it, and no further.
+
+A plan either runs whole or raises `Faults` before it has overwritten anything. The engine then prunes
+the nodes at fault from the graph, and runs the rest.
+"""
+
+from collections.abc import Sequence
+
+from tensorwire_schemas.errors import ArgumentError, IndexingError, TensorwireError
+from tensorwire_schemas.graph import Expansion, Graph, Node
+from tensorwire_schemas.trace import SCALARS, Value
+
+from .memory import Failure, Tensor
+
+_NOTHING = Node("iota", (), {"size": 0})
+
+
+class Faults(Exception):
+    """Primitives that cannot be computed."""
+
+    def __init__(self, errors: dict[Value, TensorwireError] | None = None) -> None:
+        self.errors = errors or {}
+
+
+def out_of_bounds(check: Value, found: int) -> TensorwireError:
+    """The error of a `bounded` primitive."""
+    _, high, kind = check.params
+    if kind == "power":
+        return ArgumentError(f"integers cannot be raised to a negative power, such as {found}")
+    return IndexingError(f"index {found} is out of bounds for an axis of size {high + 1}")
+
+
+class Damage:
+    """What has failed in one request so far."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Tensor], request: int | None) -> None:
+        self.graph = graph
+        self.causes: list[int] = []
+        """The nodes at which errors arose."""
+        self._request = request
+        self._lost: dict[int, Failure] = {}
+        self._unwritten: dict[int, Failure] = {}
+        handles = [i for i, node in enumerate(graph.nodes) if node.op == "handle"]
+        tensors = [i for i, node in enumerate(graph.nodes) if node.op == "tensor"]
+        for position, tensor in zip(handles + tensors, inputs):
+            if (failure := tensor.active_failure()) is not None:
+                (self._lost if tensor.block is None else self._unwritten)[position] = failure
+        self._prune({})
+
+    def blame(self, faults: Faults, expansion: Expansion) -> None:
+        """Prunes the nodes of `self.graph` that need the primitives at fault."""
+        reached = dict(faults.errors)
+        for value in expansion.trace.values:
+            for operand in value.inputs:
+                if operand in reached:
+                    reached.setdefault(value, reached[operand])
+        before = self.graph.nodes
+        self._prune({i: reached[value] for i, value in enumerate(expansion.nodes) if value in reached})
+        if self.graph.nodes == before:
+            raise next(iter(faults.errors.values()))
+
+    def _prune(self, errors: dict[int, TensorwireError]) -> None:
+        nodes, lost, unwritten = list(self.graph.nodes), self._lost, self._unwritten
+        for position, (op, inputs, _) in enumerate(nodes):
+            writes = op == "update" or (op == "copy" and position in unwritten)
+            target = inputs[0] if writes and inputs and inputs[0] not in lost else None
+            needed = inputs if target is None else inputs[1:]
+            failure = next((f for i in needed if (f := lost.get(i) or unwritten.get(i))), None)
+            if failure is None and position in errors and op not in SCALARS and errors.keys().isdisjoint(inputs):
+                failure = Failure(errors[position].at(position, op))
+                failure.error.request = self._request
+                self.causes.append(position)
+            if target is not None and (inherited := unwritten.get(target) or failure):
+                unwritten[position] = inherited
+            if failure is not None and target is not None:
+                nodes[position] = Node("copy", (target,))
+            elif failure is not None:
+                lost[position], nodes[position] = failure, _NOTHING
+        self.graph = self.graph.model_copy(update={"nodes": nodes})
+
+    def mark(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs of the pruned graph, with their failures."""
+        return [
+            Tensor(tensor.spec, None, self._lost[node])
+            if node in self._lost
+            else Tensor(tensor.spec, tensor.block, self._unwritten.get(node))
+            for node, tensor in zip(self.graph.outputs, outputs)
+        ]

@@ -1,0 +1,44 @@
+"""Things that are kept for as long as someone goes on using them."""
+
+import secrets
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Leases(Generic[Item]):
+    """Items under keys that cannot be guessed, and that no other boot of the server reuses."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._items: dict[str, tuple[Item, float]] = {}
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def add(self, item: Item) -> str:
+        key = secrets.token_hex(16)
+        self._items[key] = item, time.monotonic()
+        return key
+
+    def renew(self, key: str) -> Item | None:
+        if key not in self._items:
+            return None
+        item = self._items[key][0]
+        self._items[key] = item, time.monotonic()
+        return item
+
+    def remove(self, key: str) -> Item | None:
+        return self._items.pop(key, (None,))[0]
+
+    def expire(self, in_use: Callable[[Item], bool] = lambda _: False) -> list[Item]:
+        """Renews the items that are in use, and removes and returns those whose time is up."""
+        now, expired = time.monotonic(), []
+        for key, (item, renewed) in list(self._items.items()):
+            if in_use(item):
+                self._items[key] = item, now
+            elif now - renewed > self.seconds:
+                expired.append(self._items.pop(key)[0])
+        return expired

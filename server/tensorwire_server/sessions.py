@@ -1,0 +1,230 @@
+"""An SDK client's handles and its numbered requests, whichever carrier brings them."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tensorwire_schemas import codec
+from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.dtypes import NAMES
+from tensorwire_schemas.errors import (
+    DeviceError,
+    LimitError,
+    MessageError,
+    OutOfMemoryError,
+    SessionError,
+    TensorwireError,
+    UnknownHandleError,
+)
+from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
+from tensorwire_schemas.messages import AnyRequest, Delete, Load, Reply, Run, Save, parse_request
+
+from .engine import NOTHING, Call
+from .executor import Job
+from .memory import Failure, Tensor
+
+if TYPE_CHECKING:
+    from .service import Service
+
+SESSION_LOST = "the server no longer has this client's tensors: it restarted, or the lease ran out. Connect again."
+
+Answer = Callable[[], Iterable[codec.Chunk]]
+"""Gives a reply's bytes, as often as the client asks for them."""
+Deliver = Callable[[Iterable[codec.Chunk]], None]
+
+
+def refusal(number: int, error: TensorwireError) -> Iterable[codec.Chunk]:
+    return codec.encode(number, 0, {"error": error.to_problem()})
+
+
+def _failed(error: TensorwireError) -> Tensor:
+    return Tensor(NOTHING, None, Failure(error))
+
+
+@dataclass(slots=True)
+class Incoming:
+    number: int
+    request: AnyRequest | TensorwireError
+    deliver: Deliver
+    tensors: list[Tensor] = field(default_factory=list)
+
+
+class Intake:
+    """Receives one connection's messages for a session, with their tensors going straight to the device."""
+
+    def __init__(self, session: "Session", deliver: Deliver) -> None:
+        self._session = session
+        self._deliver = deliver
+        self._incoming: Incoming | None = None
+
+    def begin(
+        self, number: int, ack: int, header: dict[str, Any] | TensorwireError, specs: list[Spec]
+    ) -> Sequence[codec.Sink | None]:
+        session = self._session
+        session.acknowledge(ack)
+        try:
+            request = header if isinstance(header, TensorwireError) else parse_request(header)
+        except MessageError as error:
+            request = error.at(None)
+        self._incoming = incoming = Incoming(number, request, self._deliver)
+        sinks: list[codec.Sink | None] = [None] * len(specs)
+        if specs and number >= session.expected and type(request) is Run:
+            pool = session.service.pool
+            for i, spec in enumerate(specs):
+                try:
+                    incoming.tensors.append(pool.allocate(spec, spec.nbytes))
+                    sinks[i] = pool.backend.writer(incoming.tensors[-1].memory, spec.nbytes)
+                except OutOfMemoryError as error:
+                    incoming.tensors.append(_failed(error.at(None, "upload")))
+        return sinks
+
+    def end(self) -> None:
+        incoming, self._incoming = self._incoming, None
+        assert incoming is not None
+        self._session.accept(incoming)
+
+
+class Session:
+    """Requests are numbered from 1 and run once each, in order. A reply is kept until it is acknowledged."""
+
+    def __init__(self, service: "Service") -> None:
+        self.service = service
+        self.expected = 1
+        self.active = False
+        """Set by a carrier when bytes move, which renews the lease."""
+        self.closed = False
+        self._handles: dict[int, Tensor] = {}
+        self._waiting: deque[Incoming] = deque()
+        self._answers: dict[int, Answer] = {}
+        self._running = False
+
+    def in_use(self) -> bool:
+        active, self.active = self.active, False
+        return active or bool(self._waiting)
+
+    def close(self) -> None:
+        self.closed = True
+        self._handles = {}
+        self._answers.clear()
+
+    def acknowledge(self, ack: int) -> None:
+        answers = self._answers
+        while answers and (oldest := next(iter(answers))) <= ack:
+            del answers[oldest]
+
+    def accept(self, incoming: Incoming) -> None:
+        number = incoming.number
+        if self.closed:
+            error: TensorwireError = SessionError(SESSION_LOST)
+        elif number in self._answers:
+            return incoming.deliver(self._answers[number]())
+        elif self._waiting and self._waiting[0].number <= number < self.expected:
+            self._waiting[number - self._waiting[0].number].deliver = incoming.deliver
+            return
+        elif number != self.expected:
+            error = MessageError(f"got request number {number}, but the next is {self.expected}")
+        elif len(self._waiting) + len(self._answers) >= MAX_UNACKNOWLEDGED:
+            error = LimitError(f"{MAX_UNACKNOWLEDGED} requests are unacknowledged; acknowledge them, then resend this")
+        else:
+            self.expected += 1
+            self._waiting.append(incoming)
+            if not self._running:
+                self._start()
+            return
+        incoming.deliver(refusal(number, error))
+
+    def _start(self) -> None:
+        self._running = True
+        self.service.executor.submit(self._serve(self._waiting[0]), self._finished)
+
+    def _finished(self, answer: Answer | TensorwireError) -> None:
+        incoming = self._waiting.popleft()
+        if isinstance(answer, TensorwireError):
+            answer = self._answer(incoming.number, {"error": answer.to_problem()}, ())
+        self._answers[incoming.number] = answer
+        self._running, self.active = False, True
+        incoming.deliver(answer())
+        if self.closed:
+            self.close()
+            while self._waiting:
+                self.accept(self._waiting.popleft())
+        if self._waiting and not self._running:
+            self._start()  # recurses at most MAX_UNACKNOWLEDGED deep
+
+    def _answer(self, number: int, reply: Reply, tensors: Sequence[Tensor]) -> Answer:
+        chunks = self.service.pool.chunks
+
+        def encoded() -> Iterable[codec.Chunk]:
+            return codec.encode(number, 0, reply, [(tensor.spec, chunks(tensor)) for tensor in tensors])
+
+        message = encoded()
+        return (lambda: message) if type(message) is tuple else encoded
+
+    def _tensor(self, handle: int) -> Tensor:
+        return self._handles.get(handle) or _failed(UnknownHandleError(f"this session has no handle {handle}"))
+
+    def _serve(self, incoming: Incoming) -> Job[Answer]:
+        request = incoming.request
+        if isinstance(request, TensorwireError):
+            raise request.at(None)
+        reply: Reply = {}
+        fetched: Sequence[Tensor] = ()
+        try:
+            if type(request) is Run:
+                fetched = yield from self._run(request, incoming, reply)
+            else:
+                reply["value"] = yield from self._manage(request)
+        except DeviceError:
+            raise
+        except TensorwireError as error:
+            reply["error"] = error.to_problem()
+        finally:
+            for handle in request.free:
+                self._handles.pop(handle, None)
+        return self._answer(incoming.number, reply, fetched)
+
+    def _run(self, request: Run, incoming: Incoming, reply: Reply) -> Job[Sequence[Tensor]]:
+        handles, uploads, incoming.tensors = request.handles, incoming.tensors, []
+        # A handle that is given twice is two inputs on one block, which must not be overwritten.
+        dying = set(request.free) if len(set(handles)) == len(handles) else ()
+        call = Call(
+            request.graph,
+            [*map(self._tensor, handles), *uploads],
+            len(handles),
+            [handle in dying for handle in handles] + [True] * len(uploads),
+            len(request.new),
+            request.ints,
+            request.floats,
+            incoming.number,
+        )
+        try:
+            outcome = yield from self.service.engine.run(call)
+        except TensorwireError as error:
+            self._handles.update(dict.fromkeys(request.new, _failed(error.at(None))))
+            raise
+        self._handles.update(zip(request.new, outcome.kept))
+        if outcome.failed:
+            reply["failed"] = list(outcome.failed)
+        for tensor in (*outcome.checked, *outcome.fetched):
+            if tensor.failure is not None:
+                tensor.report()
+        return outcome.fetched
+
+    def _manage(self, request: AnyRequest) -> Job[Any]:
+        names = self.service.names
+        if isinstance(request, Save):
+            (tensor := self._tensor(request.handle)).report()
+            yield from names.save(request.name, tensor)
+        elif isinstance(request, Load):
+            self._handles[request.handle] = tensor = yield from names.load(request.name)
+            return NAMES[tensor.spec.dtype], tensor.spec.shape
+        elif isinstance(request, Delete):
+            yield from names.delete(request.name)
+        elif request.type == "names":
+            return list(names.listing())
+        elif request.type == "stats":
+            for handle in request.free:
+                self._handles.pop(handle, None)
+            return self.service.counters()
+        return None

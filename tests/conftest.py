@@ -1,0 +1,80 @@
+import os
+import shutil
+
+import pytest
+
+from servers import Server
+
+PATHS = ["reference", "cpu", "standin", "gpu"]
+"""The ways in which a graph can run. "standin" runs the generated CUDA source on the CPU."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the servers on cuda:0, and add the compiled GPU path")
+
+
+def pytest_generate_tests(metafunc):
+    if "path" in metafunc.fixturenames and not any(
+        "path" in m.args[0] for m in metafunc.definition.iter_markers("parametrize")
+    ):
+        metafunc.parametrize("path", PATHS if metafunc.config.getoption("gpu") else PATHS[:-1], scope="session")
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Skips a test if a tool is missing. In CI it fails instead."""
+
+    def check(found, what):
+        if not found:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+        return found
+
+    return check
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("TENSORWIRE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture(scope="session")
+def device_name(request):
+    return "cuda:0" if request.config.getoption("gpu") else "cpu"
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, device_name):
+    """A server with default settings, which the tests share."""
+    with Server(tmp_path_factory.mktemp("server"), device=device_name) as server:
+        yield server
+
+
+@pytest.fixture
+def dev(server):
+    with server.connect() as device:
+        yield device
+
+
+@pytest.fixture(scope="session")
+def path_server(path, tmp_path_factory, require):
+    """A server that runs every graph in one way."""
+    home = tmp_path_factory.mktemp(path)
+    flags = "--execution", "reference" if path == "reference" else "compiled", "--memory-limit", "2GiB"
+    if path == "standin":
+        require(shutil.which("g++"), "g++")
+        program = (os.path.join(os.path.dirname(__file__), "standin", "serve.py"),)
+        server = Server(home, *flags, device="cuda:0", program=program)
+    else:
+        server = Server(home, *flags, device="cuda:0" if path == "gpu" else "cpu")
+    with server:
+        yield server
+
+
+@pytest.fixture
+def each(path_server):
+    """A device for each way in which a graph can run."""
+    with path_server.connect() as device:
+        yield device

@@ -1,0 +1,62 @@
+"""Real server processes for the tests."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+
+import tensorwire as tw
+
+TOKEN = "a-token-for-tests"
+
+
+def clean_environment(home, **variables):
+    """This process's environment, without its tensorwire settings and with folders of its own."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("TENSORWIRE_")}
+    return inherited | {"XDG_DATA_HOME": f"{home}/data", "XDG_STATE_HOME": f"{home}/state"} | variables
+
+
+class Server:
+    """`tensorwire serve` on a free loopback port. `program` may be a script that takes the same arguments."""
+
+    def __init__(self, home, *flags, device="cpu", token=TOKEN, program=("-m", "tensorwire_server"), **variables):
+        self.token = token
+        self.log = Path(home, "server.log")
+        self.environment = clean_environment(home, **variables, **({"TENSORWIRE_TOKEN": token} if token else {}))
+        command = [sys.executable, *program, "serve", "--port", "0", "--device", device, *flags]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
+        while not (found := re.search(r"Serving (http://[^;]+);", self.log.read_text())):
+            assert self.process.poll() is None, self.log.read_text()
+            time.sleep(0.02)
+        self.url = found[1]
+        self.port = httpx.URL(self.url).port
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=120)
+
+    def connect(self):
+        return tw.connect(self.url, token=self.token)
+
+    def stop(self):
+        self.http.close()
+        self.process.terminate()
+        self.process.wait()
+        assert "Traceback" not in self.log.read_text(), self.log.read_text()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+
+def eventually(condition, seconds=30):
+    """Waits for something that another process does in its own time."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
