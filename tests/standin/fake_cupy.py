@@ -1,0 +1,257 @@
+"""The part of CuPy that the back end uses, under CuPy's names and parameters.
+
+Work waits on its stream until someone synchronizes, and does not keep its memory alive. A fault in it is
+raised by that wait and by every later call, as CUDA's are. An allocation starts as NaNs, and ends at a page
+that cannot be touched.
+"""
+
+import ctypes
+import itertools
+import mmap
+import struct
+import threading
+import weakref
+from collections import deque
+from types import SimpleNamespace
+
+import numpy as np
+
+from tensorwire_schemas.dtypes import FLOAT8
+
+from . import toolchain
+
+NAME = "CPU stand-in for CUDA (not a GPU)"
+MEMORY_BYTES = 4 << 30
+
+ARRAY_FUNCTIONS = (
+    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "cos", "cosh", "divide", "equal", "exp",
+    "expm1", "log", "log10", "log1p", "log2", "matmul", "multiply", "negative", "not_equal", "pow", "prod",
+    "sin", "sinh", "sqrt", "subtract", "sum", "take", "tan", "tanh", "where",
+    "less", "less_equal", "max", "maximum", "min", "minimum",
+)  # fmt: skip
+"""What the reference asks of CuPy. NumPy does the work."""
+
+_ALIGNMENT = 256
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_Enqueue = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_one_kernel = threading.Lock()
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class CUDADriverError(RuntimeError):
+    pass
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Context:
+    """The state of one device."""
+
+    def __init__(self):
+        self.runtime = toolchain.libraries()[0]
+        self.error = None
+        self.pinned = weakref.WeakValueDictionary()
+        self.sizes = {}
+        self.launches = itertools.count()
+        self.streams = []
+        self.null = Stream(self, non_blocking=True)
+
+    def check(self):
+        if self.error is not None:
+            raise CUDARuntimeError(self.error)
+
+    def free_bytes(self):
+        return MEMORY_BYTES - sum(self.sizes.copy().values())
+
+    def run(self, work, job):
+        with _one_kernel:
+            problem = self.runtime.standin_run(work, job)
+        return problem and problem.decode()
+
+
+class Stream:
+    def __init__(self, context, non_blocking=False):
+        assert non_blocking, "the stand-in has no streams that wait for the default stream"
+        self.ptr = len(context.streams)
+        self._context, self._queue, self._lock = context, deque(), threading.Lock()
+        context.streams.append(self)
+
+    def _enqueue(self, work):
+        """`work` returns None, or what went wrong."""
+        self._queue.append(work)
+
+    def synchronize(self):
+        with self._lock:
+            while self._queue and self._context.error is None:
+                if problem := self._queue.popleft()():
+                    self._context.error = problem
+        self._context.check()
+
+
+class Device:
+    def __init__(self, device=None):
+        if device:
+            raise CUDARuntimeError("invalid device ordinal")
+
+    def use(self):
+        pass
+
+
+class _Allocation:
+    def __init__(self, context, size):
+        self.context, self.size = context, size
+        padded = -(-size // _ALIGNMENT) * _ALIGNMENT
+        pages = -(-padded // mmap.PAGESIZE) * mmap.PAGESIZE
+        whole = np.frombuffer(mmap.mmap(-1, pages + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
+        whole[mmap.PAGESIZE : -mmap.PAGESIZE] = 0xFF
+        for guard in whole[: mmap.PAGESIZE], whole[-mmap.PAGESIZE :]:
+            assert _mprotect(guard.ctypes.data, mmap.PAGESIZE, 0) == 0
+        self.bytes = whole[-mmap.PAGESIZE - padded :][:size]
+        self.ptr = self.bytes.ctypes.data
+        context.sizes[self.ptr] = size
+        weakref.finalize(self, context.sizes.pop, self.ptr, None)
+
+
+class _Pinned(bytearray):
+    __slots__ = ("__weakref__", "ptr")
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self._mem, self._offset = mem, offset
+        self.ptr = mem.ptr + offset
+
+    def __add__(self, offset):
+        return MemoryPointer(self._mem, self._offset + offset)
+
+    def _device(self, size):
+        if not 0 <= self._offset <= self._mem.size - size:
+            raise CUDARuntimeError("invalid argument: a copy overruns its allocation")
+        return self.ptr, weakref.ref(self._mem)
+
+    def _host(self, address, size):
+        pinned = self._mem.context.pinned.get(address)
+        if pinned is None or size > len(pinned):
+            raise CUDARuntimeError("invalid argument: the host's side of a copy is not pinned memory")
+        return address, weakref.ref(pinned)
+
+    def _copy(self, destination, source, size, stream):
+        def work():
+            owners = destination[1](), source[1]()
+            if any(owner is None for owner in owners):
+                return "memory was freed before its copy ran"
+            ctypes.memmove(destination[0], source[0], size)
+
+        self._mem.context.check()
+        (stream or self._mem.context.null)._enqueue(work)
+
+    def copy_from_device_async(self, src, size, stream=None):
+        self._copy(self._device(size), src._device(size), size, stream)
+
+    def copy_from_host_async(self, mem, size, stream=None):
+        self._copy(self._device(size), self._host(mem, size), size, stream)
+
+    def copy_to_host_async(self, mem, size, stream=None):
+        self._copy(self._host(mem, size), self._device(size), size, stream)
+
+
+class Module:
+    def __init__(self, context):
+        self._context = context
+
+    def load(self, cubin):
+        self._context.check()
+        self._library = toolchain.load(cubin)
+
+    def get_function(self, name):
+        if name != "kernel":
+            raise CUDADriverError("named symbol not found")
+        return Function(self._context, self._library)
+
+
+class Function:
+    def __init__(self, context, library):
+        self._context = context
+        self._kernel = ctypes.addressof(ctypes.c_char.in_dll(library, "standin_kernel"))
+        self._bounds = ctypes.c_int.in_dll(library, "standin_bounds").value
+        fields = ctypes.c_char_p.in_dll(library, "standin_parameters").value.split()
+        self._types = [float if field == b"real" else int for field in fields]
+        self._format = "".join("d" if kind is float else "q" for kind in self._types)
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        context = self._context
+        context.check()
+        if not type(grid) is type(block) is type(args) is tuple:
+            raise TypeError("grid, block and args must be tuples")
+        (blocks,), (threads,) = grid, block
+        if not (0 < blocks < 1 << 31 and 0 < threads <= self._bounds) or shared_mem:
+            raise CUDADriverError(f"invalid argument: {blocks} blocks of {threads} threads, of at most {self._bounds}")
+        if (types := [type(arg) for arg in args]) != self._types:
+            raise CUDADriverError(f"the kernel takes {self._types}, but was given {types}")
+        packed = np.frombuffer(struct.pack(self._format, *args), np.uint8).copy()
+        backwards = next(context.launches) % 2
+
+        def work():
+            launch = (ctypes.c_uint64 * 5)(self._kernel, packed.ctypes.data, blocks, threads, backwards)
+            return context.run(context.runtime.standin_launch, launch)
+
+        (stream or context.null)._enqueue(work)
+
+
+def create():
+    """A new device: what stands for the `cupy` module, and the cuBLAS library that shares its streams."""
+    context = Context()
+
+    def alloc(size):
+        context.check()
+        if size > context.free_bytes():
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+        return MemoryPointer(_Allocation(context, size), 0)
+
+    def alloc_pinned_memory(size):
+        context.check()
+        pinned = _Pinned(b"\xff")
+        pinned *= size
+        pinned.ptr = np.frombuffer(pinned, np.uint8).ctypes.data
+        context.pinned[pinned.ptr] = pinned
+        return pinned
+
+    def ndarray(shape, dtype=float, memptr=None, strides=None):
+        if dtype == FLOAT8:
+            raise ValueError(f"Unsupported dtype {dtype}")
+        context.null.synchronize()  # NumPy works at once, and must come after the kernels before it
+        return np.ndarray(shape, dtype, memptr._mem.bytes, memptr._offset, strides)
+
+    def stream(*, non_blocking=False):
+        return Stream(context, non_blocking)
+
+    stream.null = context.null
+    properties = {"name": NAME.encode(), "major": 9, "minor": 0, "multiProcessorCount": 4}
+    runtime = SimpleNamespace(
+        CUDARuntimeError=CUDARuntimeError,
+        driverGetVersion=lambda: 0,
+        getDeviceProperties=lambda device: properties | {"totalGlobalMem": MEMORY_BYTES},
+        memGetInfo=lambda: (context.free_bytes(), MEMORY_BYTES),
+    )
+    cuda = SimpleNamespace(
+        Device=Device,
+        Module=lambda: Module(context),
+        Stream=stream,
+        alloc=alloc,
+        alloc_pinned_memory=alloc_pinned_memory,
+        driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+        runtime=runtime,
+    )
+    functions = {name: getattr(np, name) for name in ARRAY_FUNCTIONS}
+    cupy = SimpleNamespace(__version__="stand-in", cuda=cuda, ndarray=ndarray, **functions)
+
+    cublas = toolchain.load(toolchain.libraries()[1])
+    cublas.enqueue = _Enqueue(lambda ptr, work, job: context.streams[ptr or 0]._enqueue(lambda: context.run(work, job)))
+    ctypes.c_void_p.in_dll(cublas, "standin_enqueue").value = ctypes.cast(cublas.enqueue, ctypes.c_void_p).value
+    return cupy, cublas
