@@ -10,7 +10,6 @@ import importlib.machinery
 import importlib.util
 import sys
 
-from tensorwire_schemas.errors import DeviceError
 from tensorwire_server.backends import cuda
 
 from . import fake_cupy, toolchain
@@ -18,8 +17,6 @@ from . import fake_cupy, toolchain
 
 def open_standin(index=0, edit=lambda source: source):
     """Stands for `open_cuda`. A test can plant a fault with `edit`, which is given each kernel's source."""
-    if index:
-        raise DeviceError(f"there is no cuda:{index}; the stand-in has one device")
     nvrtc = toolchain.find_nvrtc()
     compiler = f"g++, and NVRTC {nvrtc.version()} as a check" if nvrtc else "g++; NVRTC is not installed"
 

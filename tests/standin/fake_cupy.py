@@ -39,14 +39,12 @@ _one_kernel = threading.Lock()
 
 
 class CUDARuntimeError(RuntimeError):
-    pass
+    def __init__(self, message, status=1):
+        super().__init__(message)
+        self.status = status
 
 
 class CUDADriverError(RuntimeError):
-    pass
-
-
-class OutOfMemoryError(MemoryError):
     pass
 
 
@@ -56,6 +54,7 @@ class Context:
     def __init__(self):
         self.runtime = toolchain.libraries()[0]
         self.error = None
+        self.thread = threading.local()
         self.pinned = weakref.WeakValueDictionary()
         self.sizes = {}
         self.launches = itertools.count()
@@ -63,6 +62,8 @@ class Context:
         self.null = Stream(self, non_blocking=True)
 
     def check(self):
+        if not hasattr(self.thread, "selected"):
+            raise CUDARuntimeError("this thread has not selected the device")
         if self.error is not None:
             raise CUDARuntimeError(self.error)
 
@@ -95,25 +96,29 @@ class Stream:
 
 
 class Device:
-    def __init__(self, device=None):
-        if device:
-            raise CUDARuntimeError("invalid device ordinal")
+    def __init__(self, context, device=None):
+        self._context, self._index = context, device
 
     def use(self):
-        pass
+        if self._index:
+            raise CUDARuntimeError("invalid device ordinal")
+        self._context.thread.selected = True
 
 
-class _Allocation:
+class Memory:
     def __init__(self, context, size):
-        self.context, self.size = context, size
+        context.check()
+        if size > context.free_bytes():
+            raise CUDARuntimeError("out of memory", status=2)
+        self._context, self.size = context, size
         padded = -(-size // _ALIGNMENT) * _ALIGNMENT
         pages = -(-padded // mmap.PAGESIZE) * mmap.PAGESIZE
         whole = np.frombuffer(mmap.mmap(-1, pages + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
         whole[mmap.PAGESIZE : -mmap.PAGESIZE] = 0xFF
         for guard in whole[: mmap.PAGESIZE], whole[-mmap.PAGESIZE :]:
             assert _mprotect(guard.ctypes.data, mmap.PAGESIZE, 0) == 0
-        self.bytes = whole[-mmap.PAGESIZE - padded :][:size]
-        self.ptr = self.bytes.ctypes.data
+        self._bytes = whole[-mmap.PAGESIZE - padded :][:size]
+        self.ptr = self._bytes.ctypes.data
         context.sizes[self.ptr] = size
         weakref.finalize(self, context.sizes.pop, self.ptr, None)
 
@@ -136,7 +141,7 @@ class MemoryPointer:
         return self.ptr, weakref.ref(self._mem)
 
     def _host(self, address, size):
-        pinned = self._mem.context.pinned.get(address)
+        pinned = self._mem._context.pinned.get(address)
         if pinned is None or size > len(pinned):
             raise CUDARuntimeError("invalid argument: the host's side of a copy is not pinned memory")
         return address, weakref.ref(pinned)
@@ -148,8 +153,8 @@ class MemoryPointer:
                 return "memory was freed before its copy ran"
             ctypes.memmove(destination[0], source[0], size)
 
-        self._mem.context.check()
-        (stream or self._mem.context.null)._enqueue(work)
+        self._mem._context.check()
+        (stream or self._mem._context.null)._enqueue(work)
 
     def copy_from_device_async(self, src, size, stream=None):
         self._copy(self._device(size), src._device(size), size, stream)
@@ -159,6 +164,11 @@ class MemoryPointer:
 
     def copy_to_host_async(self, mem, size, stream=None):
         self._copy(self._host(mem, size), self._device(size), size, stream)
+
+
+class MemoryPool:
+    def free_all_blocks(self):
+        pass
 
 
 class Module:
@@ -208,12 +218,6 @@ def create():
     """A new device: what stands for the `cupy` module, and the cuBLAS library that shares its streams."""
     context = Context()
 
-    def alloc(size):
-        context.check()
-        if size > context.free_bytes():
-            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
-        return MemoryPointer(_Allocation(context, size), 0)
-
     def alloc_pinned_memory(size):
         context.check()
         pinned = _Pinned(b"\xff")
@@ -226,7 +230,7 @@ def create():
         if dtype == FLOAT8:
             raise ValueError(f"Unsupported dtype {dtype}")
         context.null.synchronize()  # NumPy works at once, and must come after the kernels before it
-        return np.ndarray(shape, dtype, memptr._mem.bytes, memptr._offset, strides)
+        return np.ndarray(shape, dtype, memptr._mem._bytes, memptr._offset, strides)
 
     def stream(*, non_blocking=False):
         return Stream(context, non_blocking)
@@ -240,16 +244,18 @@ def create():
         memGetInfo=lambda: (context.free_bytes(), MEMORY_BYTES),
     )
     cuda = SimpleNamespace(
-        Device=Device,
+        Device=lambda device=None: Device(context, device),
+        Memory=lambda size: Memory(context, size),
+        MemoryPointer=MemoryPointer,
         Module=lambda: Module(context),
         Stream=stream,
-        alloc=alloc,
         alloc_pinned_memory=alloc_pinned_memory,
         driver=SimpleNamespace(CUDADriverError=CUDADriverError),
         runtime=runtime,
     )
     functions = {name: getattr(np, name) for name in ARRAY_FUNCTIONS}
     cupy = SimpleNamespace(__version__="stand-in", cuda=cuda, ndarray=ndarray, **functions)
+    cupy.get_default_memory_pool = MemoryPool
 
     cublas = toolchain.load(toolchain.libraries()[1])
     cublas.enqueue = _Enqueue(lambda ptr, work, job: context.streams[ptr or 0]._enqueue(lambda: context.run(work, job)))

@@ -35,7 +35,7 @@ def find_nvrtc():
     return nvrtc
 
 
-def _build(source, *flags):
+def build(source, *flags):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out.so")
         command = ["g++", *_FLAGS, "-xc++", "-", "-o", out, *flags]
@@ -56,7 +56,7 @@ def load(image, mode=ctypes.RTLD_LOCAL):
 def libraries():
     """The runtime, loaded so that kernels find its symbols and libm's; and the image of cuBLAS."""
     runtime, cublas = _workers.map(
-        lambda name: _build((HERE / name).read_text(), "-O1", "-Wl,--no-as-needed", "-lm"),
+        lambda name: build((HERE / name).read_text(), "-O1", "-Wl,--no-as-needed", "-lm"),
         ("runtime.cpp", "cublas.cpp"),
     )
     runtime = load(runtime, ctypes.RTLD_GLOBAL)
@@ -85,7 +85,7 @@ def compile_kernel(source, architecture):
     """Stands for `nvrtc.compile_cubin`, which must accept the source too. Gives a shared library."""
     nvrtc = find_nvrtc()
     cubins = [_workers.submit(nvrtc.compile_cubin, source, each) for each in ARCHITECTURES] if nvrtc else []
-    image = _build(source + _entry(source), *_KERNEL_FLAGS)
+    image = build(source + _entry(source), *_KERNEL_FLAGS)
     for cubin in cubins:
         cubin.result()
     return image

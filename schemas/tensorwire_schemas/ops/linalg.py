@@ -28,6 +28,8 @@ def matmul(x1: Value, x2: Value) -> Value:
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     if k == 0:
         product = filled(a, 0, (*batch, m, n))
+    elif k == 1:
+        product = a * b + 0  # a sum starts from 0, which -0.0 does not change
     elif b.ndim == 2:
         rows = reshape(a, shape=(math.prod(batch) * m, k))
         product = a.trace.emit("matmul", (rows, b), a.dtype, (rows.shape[0], n))

@@ -41,7 +41,7 @@ def _reduce(combine: str, x: Value, axis: Axes | None, keepdims: bool) -> Value:
             raise ShapeError(f"cannot reduce over an empty axis of shape {x.shape}")
         result = filled(x, _IDENTITY[combine], shape)
     elif length == 1:
-        result = reshape(x, shape=shape)
+        result = reshape(x + 0 if combine == "add" else x, shape=shape)
     else:
         result = x.trace.emit("reduce", (x,), x.dtype, shape, (combine, axes))
     return expand_dims(result, axis=axes) if keepdims else result

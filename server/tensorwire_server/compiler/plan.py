@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import FLOAT64, INT64, UINT8, UINT64, DType
-from tensorwire_schemas.errors import OutOfMemoryError
+from tensorwire_schemas.errors import OutOfMemoryError, TensorwireError
 from tensorwire_schemas.graph import Expansion
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.trace import Value
@@ -218,7 +218,7 @@ class Plan:
         if not self._tiny:
             yield
         roots = list(inputs)
-        refused = {}
+        refused: dict[Value, TensorwireError] = {}
         for spec, nbytes, value in self._allocations:
             try:
                 roots.append(pool.allocate(spec, nbytes))

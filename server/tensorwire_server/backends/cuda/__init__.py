@@ -5,8 +5,9 @@ from tensorwire_schemas.errors import DeviceError
 from .backend import CudaBackend
 from .cublas import load_library
 
+# Drivers before 530 limit a kernel's parameters to 4 KiB, which large fused kernels exceed.
 _NO_GPU = (
-    "Check that nvidia-smi lists the GPU, with driver 580 or newer for CUDA 13 (525 for CUDA 12). "
+    "Check that nvidia-smi lists the GPU, with driver 580 or newer for CUDA 13 (530 for CUDA 12). "
     "In a container, install the NVIDIA Container Toolkit and pass the GPU in. To use the CPU, pass --device cpu."
 )
 _NO_LIBRARY = 'Install tensorwire with the "cuda13" or "cuda12" extra, which brings CuPy, NVRTC and cuBLAS.'

@@ -21,16 +21,25 @@ from .cublas import DATA_TYPES, Cublas
 from .render import MAX_THREADS, render
 
 STAGING_BYTES = 4 << 20
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 class _Guard:
-    """Turns CuPy's errors into DeviceError. Most leave the context unusable, so the server then exits."""
+    """Selects the device, and turns CuPy's errors into DeviceError.
 
-    def __init__(self, cupy: Any) -> None:
+    A thread starts on device 0, and any thread may allocate or transfer. Most errors leave the context
+    unusable, so the server then exits.
+    """
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self._device = cupy.cuda.Device(index)
         self._errors = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
 
     def __enter__(self) -> None:
-        pass
+        try:
+            self._device.use()
+        except self._errors as error:
+            self.__exit__(None, error, None)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, self._errors):
@@ -49,11 +58,9 @@ class CudaBackend:
         """The libraries are arguments so that tests can run all of this on a CPU."""
         self.name = f"cuda:{index}"
         self.xp = cupy
-        self.guard = _Guard(cupy)
+        self.guard = _Guard(cupy, index)
         self._compile_cubin, self._compiler = compile_cubin, compiler
         with self.guard:
-            self._device = cupy.cuda.Device(index)
-            self._device.use()
             self._properties = cupy.cuda.runtime.getDeviceProperties(index)
             self._kernels = cupy.cuda.Stream.null
             self.transfers = cupy.cuda.Stream(non_blocking=True)
@@ -89,16 +96,26 @@ class CudaBackend:
 
     def attach(self) -> None:
         with self.guard:
-            self._device.use()
+            pass
 
     def synchronize(self) -> None:
         with self.guard:
             self._kernels.synchronize()
 
     def allocate(self, nbytes: int) -> Memory:
+        """From the driver. CuPy's pool would keep what the server's own pool gives back, and split it."""
+        cuda = self.xp.cuda
         with self.guard:
-            pointer = self.xp.cuda.alloc(nbytes)  # CuPy's OutOfMemoryError is a MemoryError
-        return Memory(pointer.ptr, nbytes, pointer)
+            for _ in range(2):
+                try:
+                    pointer = cuda.MemoryPointer(cuda.Memory(nbytes), 0)
+                except cuda.runtime.CUDARuntimeError as error:
+                    if error.status != _OUT_OF_MEMORY:
+                        raise
+                    self.xp.get_default_memory_pool().free_all_blocks()  # the array functions' temporaries
+                else:
+                    return Memory(pointer.ptr, nbytes, pointer)
+        raise MemoryError
 
     def staging(self, nbytes: int) -> tuple[int, memoryview]:
         """Pinned host memory for the next piece of a transfer. It returns to CuPy's pool with its last view."""
@@ -137,10 +154,8 @@ class CudaBackend:
             function = module.get_function("kernel")  # it keeps its module loaded
 
         def bind(grid: Grid) -> Launch:
-            blocks, threads = (
-                (min(grid.tasks, (1 << 31) - 1),),
-                (min(-(-grid.lanes // 32) * 32, MAX_THREADS),),
-            )
+            blocks = (min(grid.tasks, (1 << 31) - 1),)
+            threads = (min(-(-grid.lanes // 32) * 32, MAX_THREADS),)
 
             def launch(arguments: Any) -> None:
                 # CuPy passes an int as 64 bits and a float as a double, which is what every parameter is.

@@ -22,7 +22,16 @@ def version() -> str:
 
 def compile_cubin(source: str, architecture: str) -> bytes:
     """Machine code for an architecture such as "sm_90"."""
-    options = [f"--gpu-architecture={architecture}", "--fmad=false", "--std=c++17"]
+    return _compile(source, architecture, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+
+
+def compile_ptx(source: str, architecture: str) -> str:
+    """The assembly from which that machine code is made."""
+    return _compile(source, architecture, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)[:-1].decode()
+
+
+def _compile(source: str, architecture: str, get_size: Any, get: Any) -> bytes:
+    options = [f"--gpu-architecture={architecture}", "--fmad=false", "--std=c++17", "--minimal"]
     if "#include" in source:
         options.append(f"--include-path={find_nvidia_header_directory('cudart')}")
     (program,) = _call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.cu", 0, [], [])
@@ -32,8 +41,8 @@ def compile_cubin(source: str, architecture: str) -> bytes:
             log = bytearray(*_call(nvrtc.nvrtcGetProgramLogSize, program))
             _call(nvrtc.nvrtcGetProgramLog, program, log)
             raise RuntimeError(f"NVRTC cannot compile for {architecture}: {log[:-1].decode(errors='replace')}")
-        cubin = bytearray(*_call(nvrtc.nvrtcGetCUBINSize, program))
-        _call(nvrtc.nvrtcGetCUBIN, program, cubin)
-        return bytes(cubin)
+        result = bytearray(*_call(get_size, program))
+        _call(get, program, result)
+        return bytes(result)
     finally:
         _call(nvrtc.nvrtcDestroyProgram, program)

@@ -39,6 +39,7 @@ from tensorwire_schemas.kernel import (
 MAX_THREADS = 256
 """A block has a whole number of warps, up to this many threads."""
 
+_MAX_UNROLLED = 32
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _OTHERS = {BOOL: "bool", FLOAT16: "__half", FLOAT32: "float", FLOAT64: "double"}
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "left_shift": "<<"}
@@ -119,10 +120,11 @@ def _block_reduction(accumulator: Accumulator) -> list[str]:
     """Joins the threads' values within each warp, then across the warps, and gives every thread the result."""
     var, dtype = _name(accumulator.var), accumulator.var.dtype
     kind = _type(dtype)
+    shuffled = _type(INT32) if dtype.itemsize < 4 else kind
     join = f"{var} = {_expression(accumulator.combine, [var, 'other'], dtype, dtype)};"
     return [
         "for (int distance = 16; distance; distance >>= 1) {",
-        f"  const {kind} other = __shfl_xor_sync(0xffffffffu, ({_type(INT32) if dtype.itemsize < 4 else kind}){var}, distance);",
+        f"  const {kind} other = __shfl_xor_sync(0xffffffffu, ({shuffled}){var}, distance);",
         f"  {join}",
         "}",
         "{",
@@ -130,6 +132,7 @@ def _block_reduction(accumulator: Accumulator) -> list[str]:
         f"  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = {var};",
         "  __syncthreads();",
         f"  {var} = warps[0];",
+        "  #pragma unroll 1",
         "  for (unsigned warp = 1; warp < blockDim.x / 32; ++warp) {",
         f"    const {kind} other = warps[warp];",
         f"    {join}",
@@ -147,8 +150,9 @@ def _loop(loop: Loop, in_lanes: bool) -> list[str]:
         "serial": ("", "1"),
     }[loop.kind]
     lines = [f"{_type(a.var.dtype)} {_name(a.var)} = {_name(a.start)};" for a in loop.accumulators]
-    if loop.kind != "grid" and not any(isinstance(statement, Loop) for statement in loop.body):
-        lines.append("#pragma unroll 4")
+    # Unrolling lets a short loop's loads overlap. They cannot pass a store, as buffers may be the same memory.
+    only_reads = len(loop.body) <= _MAX_UNROLLED and not any(isinstance(s, Loop | Store | Check) for s in loop.body)
+    lines.append(f"#pragma unroll {4 if only_reads else 1}")
     lines.append(
         f"for (long long {index} = {_name(loop.start)}{first}; {index} < {_name(loop.stop)}; {index} += {step}) {{"
     )

@@ -1,0 +1,78 @@
+"""The command. It fails on a wrong result or a crash, and not on a missed target."""
+
+import argparse
+import contextlib
+import importlib
+import os
+import platform
+import re
+import signal
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from . import GROUPS
+from .report import Skipped, table
+from .servers import tensorwire_server
+
+_PEERS = ("rpyc", "pyarrow", "torch", "transformers")
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.machine()
+
+
+def _setting(device: str) -> str:
+    """The hardware, the device and the versions."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if device != "cpu":
+        with tensorwire_server(device) as server, server.rest() as rest:
+            device += f" ({', '.join(rest.json('GET', '/v1/device')['details'].values())})"
+    versions = [f"Python {platform.python_version()}"]
+    for name in ("tensorwire", "numpy", "llvmlite", *_PEERS):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions.append(f"{name} {metadata.version(name)}")
+    return (
+        f"{_processor()}, {cores} cores, {memory / 2**30:.0f} GiB, {platform.system()}; "
+        f"device {device}; {', '.join(versions)}."
+    )
+
+
+def _report(name: str, device: str) -> str:
+    try:
+        group = importlib.import_module(f"{__package__}.{name}")
+        return f"{group.__doc__.strip()}\n\n{table(group.run(device))}"
+    except Skipped as reason:
+        return f"Skipped: {reason}"
+    except ModuleNotFoundError as error:
+        if error.name not in _PEERS:
+            raise
+        return f"Skipped: {error.name} is missing; pip install -r benchmarks/requirements.txt"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times tensorwire beside its peers.")
+    parser.add_argument("names", nargs="*", help=f"groups to run (default: all): {', '.join(GROUPS)}")
+    parser.add_argument("--device", default="cpu", help="cpu (default) or cuda:N, for the server and for torch")
+    args = parser.parse_intermixed_args()
+    if unknown := [name for name in args.names if name not in GROUPS]:
+        parser.error(f"there is no group {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+    if not re.fullmatch(r"cpu|cuda:\d+", args.device):
+        parser.error(f"the device must be cpu or cuda:N, not {args.device!r}")
+
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # torch then puts large tensors on huge pages, as NumPy does
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinding stops the servers
+
+    print(_setting(args.device))
+    print("\nTimes are medians. A ratio is tensorwire's speed over the peer's: above 1, tensorwire is faster.")
+    for name in args.names or GROUPS:
+        print(f"\n## {name}\n", flush=True)
+        print(_report(name, args.device), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""`x + 1` on 16 float32 elements that the server holds, fetched as a NumPy array.
+Every contender makes one round trip on an open connection.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import tensorwire as tw
+
+from .measure import check, race
+from .peers.rpc import Rpyc
+from .report import NO_SLOWER, Row, compare
+from .servers import peer, tensorwire_server
+
+
+def run(device: str) -> Iterator[Row]:
+    array = np.random.default_rng(0).standard_normal(16, np.float32)
+    with tensorwire_server(device) as server, server.connect() as dev, server.rest() as rest, peer(Rpyc) as rpyc:
+        x = tw.asarray(array, device=dev).realize()
+        rpyc.upload(array)
+        graph = {
+            "inputs": {"x": {"handle": rest.upload(array)}},
+            "nodes": [{"id": "y", "op": "add", "inputs": ["x", 1]}],
+            "fetch": ["y"],
+        }
+
+        def through_rest() -> np.ndarray:
+            y = rest.json("POST", "/v1/run", graph)["outputs"]["y"]
+            return np.array(y["data"], y["dtype"])
+
+        contenders = {"tensorwire": lambda: (x + 1).numpy(), "RPyC": lambda: rpyc.add(1), "REST": through_rest}
+        for name, call in 2 * list(contenders.items()):  # the server compiles a small graph when it recurs
+            check(name, call(), array + 1)
+        times = race(contenders)
+    yield compare("`x + 1`, fetched", times, "RPyC", NO_SLOWER)
+    yield compare("the same through REST, as JSON", times, "RPyC", ours="REST")

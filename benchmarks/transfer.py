@@ -1,0 +1,122 @@
+"""Float32 arrays go up until the server confirms that it has them, and come down as NumPy arrays.
+Each target is set beside raw TCP (1 MiB sends) that receives into the same kind of memory as tensorwire:
+*reused* for an upload, as the server pools freed memory, and *fresh* for a download, as the caller gets a
+new array and pays for its page faults. Raw TCP always sends contiguous bytes, and every peer's server keeps
+them in host memory.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+import tensorwire as tw
+
+from .measure import WrongResult, check, race
+from .peers.flight import Flight
+from .peers.rpc import Rpyc
+from .peers.tcp import Tcp
+from .report import Row, Target, compare
+from .rest import Rest
+from .servers import peer, tensorwire_server
+
+_NEAR_RAW = Target("70% or more", 0.7)
+_FRESH, _REUSED = "raw TCP, fresh memory", "raw TCP, reused memory"
+
+
+def _random(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+def _rate(array: np.ndarray) -> Callable[[float], str]:
+    return lambda seconds: f"{array.nbytes / seconds / 1e9:.2f} GB/s"
+
+
+def _held(array: np.ndarray, dev: tw.Device) -> tw.LazyBuffer:
+    """Uploads an array, and checks that `asarray` alone sends it all: if it put that off, timing it would be void."""
+    before = dev.stats()
+    x = tw.asarray(array, device=dev)
+    after = dev.stats()
+    if after.bytes_sent - before.bytes_sent < array.nbytes or after.round_trips == before.round_trips:
+        raise WrongResult(f"asarray returned before the server had its {array.nbytes} bytes")
+    check("tensorwire", x.numpy(), array)
+    return x
+
+
+def _large(dev: tw.Device, rest: Rest, tcp: Tcp) -> Iterator[Row]:
+    array = _random(8192, 8192)
+    x, handle, buffer = _held(array, dev), rest.upload(array), np.empty_like(array)
+    _held(array.T, dev)
+    check("tensorwire, downloading a transpose", x.T.numpy(), array.T)
+    check("REST", rest.download(handle), array)
+    for reuse in (False, True):
+        tcp.upload(array, reuse=reuse)
+        check("raw TCP", tcp.download(buffer), array)
+
+    up = {
+        "tensorwire": lambda: tw.asarray(array, device=dev),
+        _REUSED: lambda: tcp.upload(array, reuse=True),
+        _FRESH: lambda: tcp.upload(array, reuse=False),
+        "transposed": lambda: tw.asarray(array.T, device=dev),
+        "REST": lambda: rest.delete(rest.upload(array)),
+    }
+    down = {
+        "tensorwire": x.numpy,
+        _FRESH: lambda: tcp.download(np.empty_like(array)),
+        _REUSED: lambda: tcp.download(buffer),
+        "transposed": lambda: x.T.numpy(),
+        "REST": lambda: rest.download(handle),
+    }
+    row = partial(compare, show=_rate(array))
+    for work, contenders, alike, other in (
+        ("256 MiB up", up, _REUSED, _FRESH),
+        ("256 MiB down", down, _FRESH, _REUSED),
+    ):
+        times = race(contenders)
+        yield row(work, times, alike, _NEAR_RAW)
+        yield row(work, times, other)
+        yield row(f"{work}, transposed source", times, alike, ours="transposed")
+        yield row(f"{work}, .npy through REST", times, alike, ours="REST")
+    rest.delete(handle)
+
+
+def _odd(dev: tw.Device, tcp: Tcp) -> Iterator[Row]:
+    array = _random(5003, 2111)
+    x = _held(array, dev)
+    tcp.upload(array, reuse=True)
+    check("raw TCP", tcp.download(np.empty_like(array)), array)
+
+    size = f"5003x2111 ({array.nbytes / 2**20:.1f} MiB)"
+    times = race({"tensorwire": lambda: tw.asarray(array, device=dev), _REUSED: lambda: tcp.upload(array, reuse=True)})
+    yield compare(f"{size} up", times, _REUSED, show=_rate(array))
+    times = race({"tensorwire": x.numpy, _FRESH: lambda: tcp.download(np.empty_like(array))})
+    yield compare(f"{size} down", times, _FRESH, show=_rate(array))
+
+
+def _small(dev: tw.Device, flight: Flight, rpyc: Rpyc) -> Iterator[Row]:
+    array = _random(1 << 18)
+    x = _held(array, dev)
+    flight.upload("x", array)
+    rpyc.upload(array)
+    up = {
+        "tensorwire": lambda: tw.asarray(array, device=dev),
+        "Flight": lambda: flight.upload("x", array),
+        "RPyC": lambda: rpyc.upload(array),
+    }
+    down = {"tensorwire": x.numpy, "Flight": lambda: flight.download("x"), "RPyC": lambda: rpyc.download(array.size)}
+    for name, call in down.items():
+        check(name, call(), array)
+
+    for work, contenders in (("1 MiB up", up), ("1 MiB down", down)):
+        times = race(contenders)
+        for name in ("Flight", "RPyC"):
+            yield compare(work, times, name, show=_rate(array))
+
+
+def run(device: str) -> Iterator[Row]:
+    with tensorwire_server(device) as server, server.connect() as dev:
+        with server.rest() as rest, peer(Tcp) as tcp:
+            yield from _large(dev, rest, tcp)
+            yield from _odd(dev, tcp)
+        with peer(Flight) as flight, peer(Rpyc) as rpyc:
+            yield from _small(dev, flight, rpyc)

@@ -1,0 +1,36 @@
+# `docker compose up` serves the GPU. For the CPU, add docker-compose.cpu.yml. See docs/containers.md.
+name: tensorwire
+
+services:
+  tensorwire:
+    image: tensorwire:cuda
+    pull_policy: build # never a registry's image of the same name
+    build:
+      context: .
+      dockerfile: docker/Dockerfile
+    # Plain HTTP, so only on the host's loopback.
+    ports:
+      - "127.0.0.1:${TENSORWIRE_PORT:-8470}:8470"
+    # An empty value means the server's default.
+    environment:
+      TENSORWIRE_TOKEN: ${TENSORWIRE_TOKEN:-}
+      TENSORWIRE_MEMORY_LIMIT: ${TENSORWIRE_MEMORY_LIMIT:-}
+      TENSORWIRE_LEASE_SECONDS: ${TENSORWIRE_LEASE_SECONDS:-}
+      TENSORWIRE_THREADS: ${TENSORWIRE_THREADS:-}
+    volumes:
+      - data:/data
+    # The server exits after a CUDA error, because only a new process recovers from one.
+    restart: unless-stopped
+    init: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: 1
+              capabilities: [gpu]
+
+volumes:
+  data:

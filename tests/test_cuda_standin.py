@@ -1,0 +1,258 @@
+"""The stand-in itself: that its checks can fail, and that it agrees with the real CuPy and NVRTC."""
+
+import ctypes
+import importlib.util
+import inspect
+import re
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from standin import fake_cupy, open_standin, toolchain
+from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, INT64
+from tensorwire_schemas.errors import DeviceError
+from tensorwire_schemas.kernel import MATH, Kernel
+from tensorwire_schemas.layout import Layout
+from tensorwire_server import doctor
+from tensorwire_server.backends.base import Grid, Region
+from tensorwire_server.backends.cuda.cublas import Cublas
+from tensorwire_server.backends.cuda.render import render
+from tensorwire_server.compiler.builder import Builder, Term
+
+
+@pytest.fixture(autouse=True)
+def _gxx(require):
+    require(shutil.which("g++"), "g++")
+
+
+@pytest.fixture
+def nvrtc(require):
+    return require(toolchain.find_nvrtc(), "NVRTC")
+
+
+@pytest.fixture
+def cupy(require):
+    require(importlib.util.find_spec("cupy"), "CuPy")
+    return importlib.import_module("cupy")
+
+
+def shares():
+    """kernel(x, out, rows, columns, scale): each element over its row's sum, times `scale`."""
+    b = Builder()
+    x, out, *numbers = params = [b.buffer(FLOAT64), b.buffer(FLOAT64), b.var(INT64), b.var(INT64), b.var(FLOAT64)]
+    rows, columns, scale = (Term(b, number) for number in numbers)
+    with b.loop("grid", b.const(0), rows) as row:
+        start = row.index * columns
+        with b.loop("lanes", b.const(0), columns) as lanes:
+            total = lanes.accumulate(b.const(0, FLOAT64), "add", lambda total: total + b.load(x, start + lanes.index))
+        with b.loop("lanes", b.const(0), columns) as lanes:
+            b.store(out, start + lanes.index, b.load(x, start + lanes.index) / total * scale)
+    return Kernel(params, [], b.body)
+
+
+DATA = np.arange(1.0, 1025).reshape(4, 256)
+SHARES = DATA / DATA.sum(1, keepdims=True) * 2
+
+
+def upload(backend, array):
+    memory = backend.allocate(array.nbytes)
+    sink = backend.writer(memory, array.nbytes)
+    sink.window()[:] = array.tobytes()
+    sink.advance(array.nbytes)
+    return memory
+
+
+def run_shares(old="", new="", numbers=(4, 256, 2.0), wait=True):
+    def edit(source):
+        assert old in source
+        return source.replace(old, new, 1)
+
+    backend = open_standin(edit=edit)
+    x, out = upload(backend, DATA), backend.allocate(DATA.nbytes)
+    launch = backend.compile(shares())(Grid(tasks=4, lanes=256, work=0))
+    launch((x.address, out.address, *numbers))
+    if wait:
+        backend.synchronize()
+    return np.frombuffer(next(backend.reader(out, DATA.nbytes))).reshape(DATA.shape)
+
+
+def test_a_sound_kernel_gives_the_right_result():
+    np.testing.assert_array_equal(run_shares(), SHARES)
+
+
+def test_a_missing_barrier_reads_poisoned_shared_memory():
+    assert np.isnan(run_shares("__syncthreads();", "")).any(axis=1).all()
+
+
+def test_a_missing_wait_reads_poisoned_device_memory():
+    assert np.isnan(run_shares(wait=False)).all()
+
+
+@pytest.mark.parametrize("writer", ["0", "blockDim.x - 1"])
+def test_a_race_shows_whichever_thread_writes(writer):
+    race = f"__shared__ double scale; if (threadIdx.x == {writer}) scale = v4; v4 = scale; for (long long"
+    assert np.isnan(run_shares("#pragma unroll 1\n  for (long long", race)).any()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("__syncthreads();", "if (threadIdx.x < 32) __syncthreads();", "diverged"),
+        ("for (int distance", "if (threadIdx.x % 2) for (int distance", "diverged"),
+        ("v1[", "v1[1 + ", "illegal memory access"),
+        ("v0[", "v0[-1 + ", "illegal memory access"),
+        ("warps[threadIdx.x / 32]", "warps[threadIdx.x / 32 + 1]", "undefined behaviour"),
+        ("v0[", "((double*)((char*)v0 + 4))[0 * ", "undefined behaviour"),
+        ("__launch_bounds__(256)", "__launch_bounds__(128)", "256 threads, of at most 128"),
+    ],
+    ids=["barrier", "shuffle", "overrun", "underrun", "shared overrun", "misaligned", "launch bounds"],
+)
+def test_a_planted_fault_is_a_device_error(old, new, message):
+    with pytest.raises(DeviceError, match=message):
+        run_shares(old, new)
+
+
+@pytest.mark.parametrize("numbers", [(4, 256), (4, 256, 2), (4.0, 256, 2.0), (True, 256, 2.0)])
+def test_arguments_must_fit_the_kernel(numbers):
+    with pytest.raises(DeviceError, match="the kernel takes"):
+        run_shares(numbers=numbers)
+
+
+def test_source_that_only_gxx_accepts_is_refused(nvrtc):
+    with pytest.raises(RuntimeError, match="NVRTC cannot compile for sm_80"):
+        run_shares("__syncthreads();", "standin_barrier(1);")
+
+
+def test_the_start_up_check_finds_a_missing_barrier():
+    backend = open_standin(edit=lambda source: source.replace("__syncthreads();", "", 1))
+    with pytest.raises(DeviceError, match="start-up check of row reductions"):
+        doctor.require_working(backend)
+
+
+def test_copies_need_pinned_memory_that_outlives_them():
+    backend = open_standin()
+    pointer, pageable = backend.allocate(256).owner, np.zeros(256, np.uint8)
+    address, pinned = backend.staging(512)
+    with pytest.raises(fake_cupy.CUDARuntimeError, match="not pinned"):
+        pointer.copy_from_host_async(pageable.ctypes.data, 256, backend.transfers)
+    with pytest.raises(fake_cupy.CUDARuntimeError, match="overruns"):
+        pointer.copy_to_host_async(address, 257, backend.transfers)
+    pointer.copy_to_host_async(address, 256, backend.transfers)
+    del pinned
+    with pytest.raises(fake_cupy.CUDARuntimeError, match="freed before"):
+        backend.transfers.synchronize()
+
+
+def test_cublas_refuses_a_pitch_shorter_than_a_row(monkeypatch):
+    monkeypatch.setattr("tensorwire_server.backends.cuda.cublas.blas_order", lambda layout: (False, 2))
+    matrix = Region(open_standin().allocate(256), FLOAT32, Layout.contiguous((3, 3)))
+    with pytest.raises(DeviceError, match="cublasGemmStridedBatchedEx failed with cuBLAS status 7"):
+        Cublas(fake_cupy.create()[1], 0).matmul(matrix, matrix, matrix)
+
+
+def test_half_conversions_match_numpy():
+    library = toolchain.load(
+        toolchain.build("""
+            #include "cuda_fp16.h"
+            extern "C" void widen(__half* x, float* y, int n) { while (n--) y[n] = __half2float(x[n]); }
+            extern "C" void narrow(float* x, __half* y, int n) { while (n--) y[n] = __float2half_rn(x[n]); }
+        """)
+    )
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    ties = (np.arange(1 << 20, dtype=np.uint32) << 12)[:, None] + np.array([-1, 0, 1]).astype(np.uint32)
+    for function, x, dtype in (library.widen, halves, np.float32), (library.narrow, ties.view(np.float32), np.float16):
+        y = np.empty(x.shape, dtype)
+        function(x.ctypes, y.ctypes, x.size)
+        with np.errstate(all="ignore"):
+            assert np.array_equal(y, x.astype(dtype), equal_nan=True)
+
+
+def test_ptx_parameters_are_what_cupy_packs(nvrtc):
+    """CuPy passes an int as 64 bits and a float as a double."""
+    ptx = nvrtc.compile_ptx(render(shares()), "sm_90")
+    assert re.findall(r"\.param \.(\w+) .*kernel_param_", ptx) == ["u64", "u64", "u64", "u64", "f64"]
+
+
+def test_ptx_keeps_the_arithmetic_as_written(nvrtc):
+    b = Builder()
+    x = b.buffer(FLOAT32)
+    with b.loop("grid", b.const(0), b.const(1)), b.loop("lanes", b.const(0), b.const(999)) as lanes:
+        value = b.load(x, lanes.index)
+        bits = ((value * value + 3.0) / value).call("sqrt").bits(np.dtype("uint32"))
+        b.store(x, lanes.index, (bits + 1).bits(FLOAT32))
+    ptx = nvrtc.compile_ptx(render(Kernel([x], [], b.body)), "sm_90")
+    assert set(re.findall(r"\b(?:mul|add|fma|div|sqrt)\S*\.f32", ptx)) == {
+        "mul.rn.f32", "add.rn.f32", "div.rn.f32", "sqrt.rn.f32",
+    }  # fmt: skip
+    assert ".local" not in ptx, "a bitcast must not go through memory"
+
+
+def test_both_compilers_have_every_math_function(nvrtc):
+    b = Builder()
+    buffers = [b.buffer(FLOAT32), b.buffer(FLOAT64)]
+    with b.loop("grid", b.const(0), b.const(1)):
+        for buffer in buffers:
+            x = b.load(buffer, b.const(0))
+            for i, name in enumerate(sorted(MATH), 1):
+                b.store(buffer, b.const(i), x.call(name, *[x] * (name in ("atan2", "hypot", "pow"))))
+    backend = open_standin()
+    memories = [upload(backend, np.full(1 + len(MATH), 0.5, buffer.dtype)) for buffer in buffers]
+    backend.compile(Kernel(buffers, [], b.body))(Grid(1, 1, 0))(tuple(memory.address for memory in memories))
+    backend.synchronize()
+    single, double = (np.frombuffer(next(backend.reader(m, m.capacity)), x.dtype) for m, x in zip(memories, buffers))
+    assert (double[1:] != 0.5).all()
+    np.testing.assert_allclose(single, double, rtol=1e-6)
+
+
+def real_parameters(function):
+    """Cython gives a signature on the first line of the docstring."""
+    if found := re.match(r"[\w.]+\((.*)\)", function.__doc__ or ""):
+        names = [text.split("=")[0].split()[-1] for text in found[1].split(",") if text]
+    else:
+        names = inspect.signature(function).parameters
+    return [name for name in names if name != "self"]
+
+
+def offered(fake, real, path):
+    """Each function of the fake, with the real one of the same name."""
+    for name in [name for name in vars(fake) if not name.startswith("_")]:
+        assert hasattr(real, name), f"{path}.{name} is not in CuPy"
+        mine, theirs = getattr(fake, name), getattr(real, name)
+        if isinstance(mine, SimpleNamespace):
+            yield from offered(mine, theirs, f"{path}.{name}")
+        elif name not in fake_cupy.ARRAY_FUNCTIONS and not name.endswith("Error"):
+            yield f"{path}.{name}", mine, theirs
+
+
+def test_cupy_has_every_call_that_the_fake_offers(cupy):
+    calls = list(offered(fake_cupy.create()[0], cupy, "cupy"))
+    for name in ("Device", "MemoryPointer", "MemoryPool", "Module", "Stream"):
+        calls += offered(getattr(fake_cupy, name), getattr(cupy.cuda, name), f"cupy.cuda.{name}")
+    assert {"cupy.cuda.runtime.memGetInfo", "cupy.cuda.Module.load"} <= {path for path, _, _ in calls}
+    for path, mine, theirs in calls:
+        real = real_parameters(theirs._init if theirs is cupy.ndarray else theirs)
+        parameters = [p for p in inspect.signature(mine).parameters.values() if p.name != "self"]
+        positional = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY]
+        assert positional == real[: len(positional)], path
+        assert {p.name for p in parameters} <= set(real), path
+    assert cupy.cuda.Stream.null.ptr == 0
+    assert cupy.cuda.runtime.CUDARuntimeError(2).status == 2
+    assert "cudaErrorMemoryAllocation" in str(cupy.cuda.runtime.CUDARuntimeError(2))
+
+
+def test_cupy_makes_the_same_views_of_memory(cupy):
+    """The back end's own calls, on host memory that is never touched as if it were a device's."""
+    host = (ctypes.c_char * 256)()
+    address, backend = ctypes.addressof(host), open_standin()
+    pinned = cupy.cuda.PinnedMemoryPointer(SimpleNamespace(ptr=address, size=256), 0)
+    backend.xp = SimpleNamespace(cuda=SimpleNamespace(alloc_pinned_memory=lambda size: pinned), ndarray=cupy.ndarray)
+    start, window = backend.staging(5)
+    window[:] = b"hello"
+    assert (start, host.value) == (address, b"hello")
+
+    owner = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, 256, host, device_id=0), 0)
+    memory = backend.allocate(256)._replace(address=address, owner=owner)
+    array = backend.array(Region(memory, np.dtype("complex64"), Layout((2, 3, 4), (0, -4, 1), 9)))
+    assert (array.shape, array.strides, array.data.ptr) == ((2, 3, 4), (0, -32, 8), address + 72)

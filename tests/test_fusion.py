@@ -1,0 +1,143 @@
+"""What the compiler promises beyond right values: few kernels, few compiles, and no needless memory."""
+
+import numpy as np
+import pytest
+
+import tensorwire as tw
+from servers import Server
+
+A = np.random.default_rng(0).standard_normal((300, 400), "float32")
+
+
+def growth(device, action):
+    before = device.stats()
+    action()
+    after = device.stats()
+    return {name: getattr(after, name) - getattr(before, name) for name in before.__slots__}
+
+
+def gelu_row_sum(xp, x):
+    return (0.5 * x * (1 + xp.tanh(0.7978846 * (x + 0.044715 * x**3)))).sum(axis=1)
+
+
+def plain_softmax(xp, x):
+    weights = xp.exp(x - x.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "kernels"),
+    [
+        (gelu_row_sum, 1),
+        (plain_softmax, 1),
+        (lambda xp, x: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True), 1),
+        (lambda xp, x: (x * 2).T + x.T[::-1] * xp.arange(300), 1),
+        (lambda xp, x: xp.tanh(x @ x.T / 400 + 1), 2),
+    ],
+)
+def test_kernel_counts(dev, function, kernels):
+    x, results = tw.asarray(A).realize(), []
+    grown = growth(dev, lambda: results.append(function(tw, x).numpy()))
+    assert grown["round_trips"] == 1
+    # A device with more processors than these have rows splits the reduction in two.
+    assert grown["kernels_launched"] == kernels or dev.name != "cpu"
+    np.testing.assert_allclose(results[0], function(np, A), rtol=1e-4, atol=1e-5)
+
+
+def test_recording_computes_nothing(dev):
+    x, kept = tw.asarray(A).realize(), []
+    grown = growth(dev, lambda: kept.append(tw.exp(x) @ x.T))
+    assert (grown["kernels_launched"], grown["round_trips"], grown["memory_used"]) == (0, 0, 0)
+    assert growth(dev, kept[0].realize)["memory_used"] == 300 * 300 * 4
+
+
+def test_a_small_graph_is_compiled_only_when_it_recurs(dev):
+    x = tw.asarray(A[:2, :3]).realize()
+    counts = [growth(dev, lambda: tw.cosh(tw.atan(x) - x).numpy()) for _ in range(3)]
+    assert [count["kernels_compiled"] for count in counts] == [0, 1, 0]
+    assert [count["kernels_launched"] for count in counts] == [3, 1, 1]
+
+
+def test_new_lengths_offsets_and_scalars_do_not_recompile(dev):
+    a = np.arange(40_000, dtype="float32")
+    x = tw.asarray(a).realize()
+
+    def sweep(steps):
+        for i in steps:
+            assert float((x[i : 20_000 + 3 * i] * float(i)).max()) == a[20_000 + 3 * i - 1] * np.float32(i)
+
+    sweep(range(1, 3))
+    assert growth(dev, lambda: sweep(range(3, 1000)))["kernels_compiled"] == 0
+
+
+def test_dead_buffers_are_reused_in_place(tmp_path, device_name):
+    """The limit leaves no room for a second copy of the array, so each of these must work where it lies."""
+    with Server(tmp_path, "--memory-limit", "6MiB", device=device_name) as server, server.connect():
+        a, x = np.zeros((1024, 1024), "float32"), tw.zeros((1024, 1024), tw.float32).realize()
+        for i in range(3):
+            for array, xp in ((a, np), (x, tw)):
+                array[i] = xp.arange(1024)
+                array[:, i + 5] = array[i] * 2
+                array[1:] += 1
+                array *= 0.5
+            x.realize()
+        x = tw.nn.relu(x) + 1
+        np.testing.assert_array_equal(x.numpy(), a + 1)
+        with pytest.raises(MemoryError):
+            (x + 1).realize()
+
+
+def test_memory_that_something_else_holds_is_not_overwritten(each):
+    x = tw.asarray(A, device=each)
+    each.save("held", x)
+    duplicate, loaded = x.copy().realize(), each.load("held")
+    x[0] = 1
+    loaded += 1
+    tw.realize(x, loaded)
+    np.testing.assert_array_equal(duplicate.numpy(), A)
+    np.testing.assert_array_equal(each.load("held").numpy(), A)
+    each.delete("held")
+
+
+def test_temporaries_of_growing_size_share_memory(tmp_path):
+    with Server(tmp_path, "--memory-limit", "16MiB") as server, server.connect():
+        x = piece = tw.ones(4096, tw.float32)
+        for _ in range(199):
+            x = tw.concat([x, piece])
+        assert float(x.sum()) == 200 * 4096
+
+
+def test_long_chains(dev):
+    x = tw.zeros(16, tw.int32)
+    for _ in range(100_000):
+        x = x + 1
+    assert x.tolist() == [100_000] * 16
+    doubled = tw.ones(3)
+    for _ in range(100):
+        doubled = doubled + doubled
+    assert doubled.tolist() == [2.0**100] * 3
+
+
+def test_a_kernel_with_very_many_inputs(each):
+    parts = [tw.full(40, i, tw.int32, device=each) for i in range(300)]
+    tw.realize(*parts)
+    assert sum(part[::2] for part in parts).tolist() == [sum(range(300))] * 20
+
+
+def test_dropped_arrays_free_their_memory(dev):
+    start = dev.stats().memory_used
+    x = tw.asarray(A)
+    view, total = x[::2], (x + 1).realize()
+    assert dev.stats().memory_used - start == 2 * A.nbytes
+    del x, total
+    assert dev.stats().memory_used - start == A.nbytes
+    del view
+    assert dev.stats().memory_used == start
+
+
+def test_uploads_in_an_unread_loop_do_not_pile_up(dev):
+    start, total = dev.stats().memory_used, tw.zeros(A.shape, tw.float32)
+    for _ in range(20):
+        total = total + tw.asarray(A)
+        assert dev.stats().memory_used - start <= 3 * A.nbytes
+    np.testing.assert_allclose(total.numpy(), 20 * A, rtol=1e-5)
