@@ -91,7 +91,8 @@ def main() -> None:
     print(tokenizer.decode(prompt + tokens))
     print(
         f"\n{len(tokens)} tokens on {device.name} in {seconds:.2f} s, compilation included: "
-        f"{after.round_trips - before.round_trips} round trips, {after.kernels_compiled - before.kernels_compiled} kernels compiled"
+        f"{after.round_trips - before.round_trips} round trips, "
+        f"{after.kernels_compiled - before.kernels_compiled} kernels compiled"
     )
 
 

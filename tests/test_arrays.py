@@ -184,7 +184,7 @@ def add_to(x, value):
         (lambda x: tw.concat([x, x[0]]), ValueError, "differ"),
         (lambda x: tw.concat([]), ValueError, "0 inputs"),
         (lambda x: tw.nn.gelu(x, "fast"), ValueError, "approximate"),
-        (lambda x: tw.zeros((2,) * 33), ValueError, "32 dimensions"),
+        (lambda x: tw.zeros((2,) * 33), ValueError, "at most 32"),
         (lambda x: tw.zeros(-1), ValueError, "negative"),
         (lambda x: tw.asarray(["a"]), TypeError, "not a supported dtype"),
         (lambda x: tw.asarray([[1], [2, 3]]), ValueError, "cannot make an array"),

@@ -77,7 +77,8 @@ def test_running_out_of_memory_hurts_only_its_cause(tmp_path, device_name):
             tw.asarray(np.ones(2_000_000))
         with pytest.raises(MemoryError):
             float((tw.ones((2048, 2048)) @ tw.ones((2048, 2048))).sum())
-        assert float(tw.ones((2048, 2048)).sum()) == 2048**2
+        fused = tw.ones((2048, 2048)).sum()  # not inside the assert, where pytest would keep the operand alive
+        assert float(fused) == 2048**2
         del huge, small
         assert dev.stats().memory_used == start
         assert int(theirs.sum()) == 499_500

@@ -81,6 +81,7 @@ def test_dead_buffers_are_reused_in_place(tmp_path, device_name):
                 array[1:] += 1
                 array *= 0.5
             x.realize()
+        del array
         x = tw.nn.relu(x) + 1
         np.testing.assert_array_equal(x.numpy(), a + 1)
         with pytest.raises(MemoryError):

@@ -41,7 +41,8 @@ def test_exact_ops_on_every_pair_of_edge_values(each, dtype):
     for name in allowed:
         operands = ((x, y), (a, b)) if name in NAMES else ((x,), (a,))
         total.append(getattr(tw, name)(*operands[0]))
-        expected.append(getattr(np, name)(*operands[1]))
+        # ml_dtypes gives -0.0 for sign(-0.0), where NumPy gives 0.0 for each of its own floats.
+        expected.append(getattr(np, name)(*operands[1]) if name != "sign" else np.sign(a) + np.zeros_like(a))
     # One last op that uses them all puts them in one kernel, which keeps this test quick.
     anything = sum(result != 0 for result in total)
     run_all([*zip(allowed, total, expected), ("all", anything, sum(result != 0 for result in expected))])

@@ -14,7 +14,7 @@ import httpx
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import Array
 from tensorwire_schemas.errors import SessionError, TensorwireError, from_problem
-from tensorwire_schemas.messages import Welcome
+from tensorwire_schemas.messages import Welcome, parse_request
 
 from ._channel import Channel, Request
 from ._embedded import EmbeddedServer
@@ -84,6 +84,7 @@ class Link:
 
     def ask(self, header: dict[str, Any], tensors: Sequence[tuple[Spec, Array]] = (), counted: bool = True) -> Any:
         """Makes a request that does not need the tape, and gives the value of its reply."""
+        parse_request(header)  # a request that cannot be encoded would hold up all that follow
         with self._talking:
             self._check_open()
             with self.recording:

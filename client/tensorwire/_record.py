@@ -176,7 +176,7 @@ def upload(array: Array, dtype: DType | None, device: "Device") -> "LazyBuffer":
     cell = Cell(device, link.new_handle(), spec)
     if spec.nbytes > SMALL_BYTES:
         link.release_inputs()
-        link.ask({"type": "run", "graph": _UPLOAD, "new": [cell.handle]}, [(spec, array)])
+        link.ask({"type": "run", "graph": _UPLOAD, "new": (cell.handle,)}, [(spec, array)])
         return _array.LazyBuffer(cell, spec)
     array = np.array(array, spec.dtype, order="C")
     with link.recording:

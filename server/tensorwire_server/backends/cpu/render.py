@@ -54,7 +54,8 @@ class _Renderer:
         self.statements(kernel.body)
         self.text = "\n".join([
             *sorted(ir.declarations),
-            f'define void @kernel(ptr %arguments, i64 %first, i64 %stop) nounwind "min-legal-vector-width"="{vector_bits}" {{',
+            "define void @kernel(ptr %arguments, i64 %first, i64 %stop) nounwind",
+            f'"min-legal-vector-width"="{vector_bits}" {{',
             "entry:", *ir.lines, "  ret void", "}",
         ])  # fmt: skip
 
