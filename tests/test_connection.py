@@ -223,5 +223,5 @@ def test_a_forked_child_leaves_its_parents_arrays_alone(server):
 
 def test_an_embedded_server_that_cannot_start_says_why(monkeypatch):
     monkeypatch.setenv("TENSORWIRE_DEVICE", "cuda:99")
-    with pytest.raises(ConnectionError, match="did not start: .*(GPU|CuPy)"):
+    with pytest.raises(ConnectionError, match=r"did not start: .*(GPU|CuPy)"):
         tw.connect()

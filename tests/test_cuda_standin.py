@@ -104,7 +104,7 @@ def test_a_race_shows_whichever_thread_writes(writer):
         ("v1[", "v1[1 + ", "illegal memory access"),
         ("v0[", "v0[-1 + ", "illegal memory access"),
         ("warps[threadIdx.x / 32]", "warps[threadIdx.x / 32 + 1]", "undefined behaviour"),
-        ("v0[", "((double*)((char*)v0 + 4))[0 * ", "undefined behaviour"),
+        ("v0[", "((double*)((char*)v0 + 4))[", "undefined behaviour"),
         ("__launch_bounds__(256)", "__launch_bounds__(128)", "256 threads, of at most 128"),
     ],
     ids=["barrier", "shuffle", "overrun", "underrun", "shared overrun", "misaligned", "launch bounds"],
@@ -246,6 +246,7 @@ def test_cupy_makes_the_same_views_of_memory(cupy):
     """The back end's own calls, on host memory that is never touched as if it were a device's."""
     host = (ctypes.c_char * 256)()
     address, backend = ctypes.addressof(host), open_standin()
+    memory = backend.allocate(256)
     pinned = cupy.cuda.PinnedMemoryPointer(SimpleNamespace(ptr=address, size=256), 0)
     backend.xp = SimpleNamespace(cuda=SimpleNamespace(alloc_pinned_memory=lambda size: pinned), ndarray=cupy.ndarray)
     start, window = backend.staging(5)
@@ -253,6 +254,6 @@ def test_cupy_makes_the_same_views_of_memory(cupy):
     assert (start, host.value) == (address, b"hello")
 
     owner = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, 256, host, device_id=0), 0)
-    memory = backend.allocate(256)._replace(address=address, owner=owner)
+    memory = memory._replace(address=address, owner=owner)
     array = backend.array(Region(memory, np.dtype("complex64"), Layout((2, 3, 4), (0, -4, 1), 9)))
     assert (array.shape, array.strides, array.data.ptr) == ((2, 3, 4), (0, -32, 8), address + 72)

@@ -79,6 +79,6 @@ def test_running_out_of_memory_hurts_only_its_cause(tmp_path, device_name):
             float((tw.ones((2048, 2048)) @ tw.ones((2048, 2048))).sum())
         fused = tw.ones((2048, 2048)).sum()  # not inside the assert, where pytest would keep the operand alive
         assert float(fused) == 2048**2
-        del huge, small
+        del huge, small, fused
         assert dev.stats().memory_used == start
         assert int(theirs.sum()) == 499_500

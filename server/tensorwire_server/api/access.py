@@ -16,8 +16,9 @@ class _Bearer(HTTPBearer):
         header = request.headers.get("authorization")
         if header is None or not service.admits(header.encode("latin-1")):
             raise AuthenticationError(
-                f"{'no token was sent' if header is None else 'the token is wrong'}. Run `tensorwire token show` on the "
-                "server, and give its output as TENSORWIRE_TOKEN, connect(token=...) or 'Authorization: Bearer TOKEN'."
+                f"{'no token was sent' if header is None else 'the token is wrong'}. Run `tensorwire token show` "
+                "on the server, and give its output as TENSORWIRE_TOKEN, connect(token=...) or "
+                "'Authorization: Bearer TOKEN'."
             )
         return service
 
