@@ -101,6 +101,8 @@ class Container:
         self.buildah, self.volume = buildah, volume
         self.config = json.loads(output(*buildah, "inspect", "--type=image", image))["Docker"]["config"]
         self.name = output(*buildah, "from", "--pull-never", image)
+        # Otherwise buildah mounts the image's own volume over ours.
+        output(*buildah, "config", "--volume=/data-", self.name)
         if not volume.exists():  # a new named volume starts as a copy of the image's folder
             output("cp", "--archive", output(*buildah, "mount", self.name) + "/data", volume)
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -224,7 +226,12 @@ def test_compose_publishes_on_loopback_keeps_data_and_restarts(variant):
 
 @pytest.mark.parametrize("variant", COMPOSE_FILES)
 def test_compose_passes_settings_through(variant):
-    settings = {"TENSORWIRE_TOKEN": "chosen", "TENSORWIRE_MEMORY_LIMIT": "8GiB"}
+    settings = {
+        "TENSORWIRE_TOKEN": "chosen",
+        "TENSORWIRE_MEMORY_LIMIT": "8GiB",
+        "TENSORWIRE_LEASE_SECONDS": "30",
+        "TENSORWIRE_THREADS": "3",
+    }
     service = compose(variant, TENSORWIRE_PORT="9000", **settings)
     assert settings.items() <= service["environment"].items()
     assert [(port["published"], port["target"]) for port in service["ports"]] == [("9000", 8470)]
