@@ -168,8 +168,9 @@ def test_a_row_result_may_overwrite_an_index_that_every_thread_reads(cuda):
     random = np.random.default_rng(0)
     halves, table, rows = random.integers(0, 3, (6, 2)), np.arange(5) * 1000, random.integers(1, 9, (6, 100))
     h, t, r = (tw.asarray(array, device=cuda) for array in (halves, table, rows))
-    got = (r.sum(axis=1) + tw.take(t, h.sum(axis=1), axis=0)).numpy()
-    np.testing.assert_array_equal(got, rows.sum(1) + table[halves.sum(1)])
+    want = rows.sum(1) + table[halves.sum(1)]
+    np.testing.assert_array_equal((r.sum(axis=1) + tw.take(t, h.sum(axis=1), axis=0)).numpy(), want)
+    np.testing.assert_array_equal((tw.take(t, h.sum(axis=1), axis=0) + r.sum(axis=1)).numpy(), want)
 
 
 def test_a_kernel_may_have_more_than_4_kib_of_parameters(cuda):

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, Array, DType
+from tensorwire_schemas.enums import MemoryOrder
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError
 from tensorwire_schemas.layout import Layout, Shape
 
-from . import _elementwise, _indexing, _manipulation, _record, _reductions
+from . import _elementwise, _indexing, _manipulation, _record, _reductions, _ug
 from ._arguments import Axes
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ Operand: TypeAlias = "LazyBuffer | ArrayLike"
 
 _PRINTED = 1000
 _KINDS = ({BOOL}, UNSIGNED, SIGNED, FLOATS, COMPLEX)
+_GIVE_ARRAYS = frozenset({"value", "full", "copy", "astype", "where", "update", "custom_ip"})
 _OPERANDS = (int, float, complex, list, tuple, np.ndarray, np.generic)
 
 
@@ -40,8 +42,8 @@ def _in_place(
 ) -> Callable[["LazyBuffer", Operand], "LazyBuffer"]:
     def method(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
         result = compute(self, other)
-        if result is NotImplemented:
-            return NotImplemented  # type: ignore[no-any-return]
+        if result is NotImplemented or self._is_scalar():
+            return result
         if result._spec != self._spec:
             if result.shape != self.shape:
                 raise ShapeError(f"cannot write a result of shape {result.shape} in place of shape {self.shape}")
@@ -61,15 +63,21 @@ class LazyBuffer:
     Slices, transposes and reshapes are views, and writes go through them.
     """
 
-    __slots__ = ("__weakref__", "_cell", "_layout", "_spec")
+    __slots__ = ("__weakref__", "_cell", "_frozen", "_id", "_layout", "_spec")
+    _id: int
 
     __array_ufunc__ = None  # NumPy then leaves `ndarray + x` to this class, and never downloads it for a ufunc
 
-    def __init__(self, cell: "_record.Cell", spec: Spec, layout: Layout | None = None) -> None:
+    def __init__(self, cell: "_record.Cell", spec: Spec, layout: Layout | None = None, frozen: bool = False) -> None:
         """Not for users: arrays come from `asarray` and the other functions."""
         self._cell = cell
         self._spec = spec
         self._layout = layout
+        self._frozen = frozen
+
+    def _is_scalar(self) -> bool:
+        """Whether NumPy would have given a scalar, which cannot change, in place of this 0-d array."""
+        return not self._spec.shape and self._layout is None and self._cell.origin not in _GIVE_ARRAYS
 
     @property
     def shape(self) -> Shape:
@@ -180,11 +188,19 @@ class LazyBuffer:
     def __deepcopy__(self, memo: object) -> "LazyBuffer":
         return self.copy()
 
-    def copy(self) -> "LazyBuffer":
-        """An array with the same elements, that later writes to this one do not reach."""
-        return _record.apply("copy", (self,))
+    def __copy__(self) -> "LazyBuffer":
+        return self.copy()
 
-    __copy__ = copy
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
+    def __divmod__(self, other: Operand) -> tuple["LazyBuffer", "LazyBuffer"]:
+        return self // other, self % other
+
+    def order(self) -> MemoryOrder:
+        """Column-major if its elements lie densely in that order and not by row; else row-major."""
+        by_column = not self.layout().is_contiguous() and self.T.layout().is_contiguous()
+        return MemoryOrder.ColumnMajor if by_column else MemoryOrder.RowMajor
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "LazyBuffer":
         return _elementwise.astype(self, dtype, copy=copy)
@@ -221,6 +237,19 @@ class LazyBuffer:
     max, min, argmax, argmin = _reductions.max, _reductions.min, _reductions.argmax, _reductions.argmin
     var, std, any, all = _reductions.var, _reductions.std, _reductions.any, _reductions.all
     take, clip = _manipulation.take, _elementwise.clip
+
+    copy = _ug.Copy()
+    cst, from_slice, alloc_uninit = staticmethod(_ug.cst), staticmethod(_ug.from_slice), staticmethod(_ug.alloc_uninit)
+    cat, custom, ssa = staticmethod(_ug.cat), staticmethod(_ug.custom), staticmethod(_ug.ssa)
+    id, op, in_place_op, realized, clone = _ug.id, _ug.op, _ug.in_place_op, _ug.realized, _ug.clone
+    data, data_vec, maybe_allocate_uninit = _ug.data, _ug.data_vec, _ug.maybe_allocate_uninit
+    dims, rank, elem_count = _ug.dims, _ug.rank, _ug.elem_count
+    dims0, dims1, dims2, dims3, dims4 = _ug.dims0, _ug.dims1, _ug.dims2, _ug.dims3, _ug.dims4
+    unary, cast, binary, reduce = _ug.unary, _ug.cast, _ug.binary, _ug.reduce
+    matmul, matmul_t, matmul_ = _ug.matmul, _ug.matmul_t, _ug.matmul_
+    split_dim, merge_dims, unsqueeze, broadcast = _ug.split_dim, _ug.merge_dims, _ug.unsqueeze, _ug.broadcast
+    narrow, get_on_dim, get = _ug.narrow, _ug.get_on_dim, _ug.get
+    set, set_l, custom_ip = _ug.set, _ug.set_l, _ug.custom_ip
 
     __neg__, __pos__ = _elementwise.negative, _elementwise.positive
     __abs__, __invert__ = _elementwise.abs, _elementwise.bitwise_invert

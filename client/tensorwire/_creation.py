@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.buffer import TensorBuffer
-from tensorwire_schemas.dtypes import FLOAT64, INT64, as_dtype
-from tensorwire_schemas.errors import ArgumentError, DTypeError, RangeError, ShapeError
+from tensorwire_schemas.dtypes import FLOAT64, INT64
+from tensorwire_schemas.errors import ArgumentError
 
 from . import _record
-from ._arguments import Axes, dtype_name, integer, integers, optional_integer
+from ._arguments import Axes, dtype_name, host_array, integer, integers, numpy_dtype, optional_integer
 from ._array import LazyBuffer, Operand
 from ._device import Device, default_device
 
@@ -25,7 +24,7 @@ def asarray(
 
     A large array has reached the server when this returns. One on another device travels through this client.
     """
-    target = None if dtype is None else as_dtype(dtype)
+    target = None if dtype is None else numpy_dtype(dtype)
     here = type(obj) is LazyBuffer and device in (None, obj.device)
     if here and not copy and (target is None or target == obj.dtype):
         return obj  # type: ignore[no-any-return]
@@ -33,19 +32,7 @@ def asarray(
         raise ArgumentError("this array cannot be made without a copy")
     if here:
         return _record.apply("astype", (obj,), {"dtype": dtype_name(obj.dtype if target is None else target)})
-    if isinstance(obj, np.ma.MaskedArray):
-        raise DTypeError("a masked array would lose its mask; pass obj.filled(...)")
-    if isinstance(obj, TensorBuffer | LazyBuffer):
-        obj = obj.numpy()
-    try:
-        numeric = isinstance(obj, np.ndarray) and obj.dtype.kind not in "OSU"
-        array = np.asarray(obj, None if numeric else target)  # a numeric array is converted as it is sent
-    except OverflowError as error:
-        raise RangeError(str(error)) from None
-    except (ValueError, TypeError) as error:
-        raise (ShapeError if isinstance(error, ValueError) else DTypeError)(f"cannot make an array: {error}") from None
-    as_dtype(array.dtype)
-    return _record.upload(array, target, device or default_device())
+    return _record.upload(host_array(obj, target), target, device or default_device())
 
 
 def full(
@@ -69,7 +56,7 @@ def full_like(
     x: Any, /, fill_value: Operand, dtype: DTypeLike | None = None, *, device: Device | None = None
 ) -> LazyBuffer:
     """`full`, with the shape, dtype and device of x."""
-    device = device or _record.common_device([x])
+    device, x = device or _record.common_device([x]), x if type(x) is LazyBuffer else host_array(x)
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
@@ -128,7 +115,7 @@ def linspace(
     values = _steps(integer(num), device) * (float(stop - start) / max(num - endpoint, 1)) + float(start)
     if endpoint and num > 1:
         values[-1] = float(stop)
-    if dtype is not None and as_dtype(dtype).kind in "iu":
+    if dtype is not None and numpy_dtype(dtype).kind in "iu":
         values = _record.apply("floor", (values,))
     return values if dtype is None else values.astype(dtype, copy=False)
 

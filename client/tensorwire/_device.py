@@ -1,29 +1,32 @@
 """A connection to a server, and the default one."""
 
 import contextlib
+import functools
 import ipaddress
 import os
 import threading
 import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 
 from tensorwire_schemas import __version__
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.discovery import LocalServer, record_path
-from tensorwire_schemas.dtypes import as_dtype
+from tensorwire_schemas.dtypes import NAMES, as_dtype
 from tensorwire_schemas.errors import ArgumentError, TransportError, quoted
 from tensorwire_schemas.messages import PROTOCOL_VERSION, Hello, Welcome
+from tensorwire_schemas.ops import Signature
 
-from . import _array, _record
+from . import _array, _constructors, _record
+from ._arguments import plain
 from ._carriers import error_of
 from ._embedded import EmbeddedServer
 from ._link import Link
 
 if TYPE_CHECKING:
-    from ._array import LazyBuffer
+    from ._array import LazyBuffer, Operand
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,11 @@ class Stats:
     """Bytes in live tensors."""
 
 
+def _ask_signature(link: Link, op: str, params: tuple[tuple[str, Any], ...], *operands: Spec | str) -> Signature:
+    described = tuple([x if isinstance(x, str) else (NAMES[x.dtype], x.shape) for x in operands])
+    return Signature.decode(*link.ask({"type": "infer", "op": op, "params": dict(params), "operands": described}))
+
+
 class Device:
     """One server's device. Get it from `connect`. Threads may share it."""
 
@@ -48,6 +56,7 @@ class Device:
         self.name = name
         """What the server computes on: "cpu" or "cuda:N"."""
         self._link = link
+        self._infer = functools.lru_cache(1024)(functools.partial(_ask_signature, link))
         weakref.finalize(self, setattr, link, "abandoned", True)
 
     def __repr__(self) -> str:
@@ -92,6 +101,18 @@ class Device:
     def names(self) -> list[str]:
         """The names of the stored tensors."""
         return list(self._link.ask({"type": "names"}))
+
+    def call(self, op: str, /, *operands: "Operand", **params: Any) -> "LazyBuffer | tuple[LazyBuffer, ...]":
+        """Records any op that the server lists, such as one that its operator installed. A bundle gives a tuple.
+
+        The first call of an installed op on given shapes and dtypes costs a round trip, to learn the result's.
+        """
+        result, slots = _record.apply_bundled(op, operands, {key: plain(value) for key, value in params.items()}, self)
+        return result if slots is None else tuple([_record.slot(result, place) for place in slots])
+
+    preferred_order = _constructors.preferred_order
+    make_tensor, dense = _constructors.make_tensor, _constructors.make_tensor
+    zeros, ones, filled, eye = _constructors.zeros, _constructors.ones, _constructors.filled, _constructors.eye
 
     def stats(self) -> Stats:
         """Counters. Asking for them computes nothing."""

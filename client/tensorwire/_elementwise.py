@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.dtypes import BOOL, FLOATS, NAMES, as_dtype
+from tensorwire_schemas.dtypes import BOOL, FLOATS, INTEGERS, NAMES, integer_range
 from tensorwire_schemas.ops import OPS
 
 from . import _array, _record
+from ._arguments import numpy_dtype
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -123,11 +124,14 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> LazyBuffer:
 
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> LazyBuffer:
     """x, limited to the range from min to max."""
+    if (dtype := getattr(x, "dtype", None)) in INTEGERS:  # a limit beyond the dtype's range has no effect
+        low, high = integer_range(dtype)
+        min, max = None if type(min) is int and min <= low else min, None if type(max) is int and max >= high else max
     result = _record.apply("copy", (x,)) if min is None else maximum(x, min)
     return result if max is None else minimum(result, max)
 
 
 def astype(x: LazyBuffer, dtype: DTypeLike, /, *, copy: bool = True) -> LazyBuffer:
     """Converts to another dtype. Floats become integers by truncation, saturating, with NaN as 0."""
-    target = as_dtype(dtype)
+    x, target = _record.as_array(x), numpy_dtype(dtype)
     return x if not copy and x.dtype == target else _record.apply("astype", (x,), {"dtype": NAMES[target]})

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorwire_schemas.dtypes import BOOL, INTEGERS
-from tensorwire_schemas.errors import ArgumentError, IndexingError, ShapeError, quoted
+from tensorwire_schemas.errors import ArgumentError, DTypeError, IndexingError, RangeError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout, broadcast_shapes, checked_size
 
 from . import _array, _elementwise, _manipulation, _record
+from ._arguments import host_array
 
 if TYPE_CHECKING:
-    from ._array import LazyBuffer, Operand
+    from ._array import LazyBuffer
 
 
-def _parse(key: Any) -> list[Any]:
+def _parse(key: Any, rank: int) -> list[Any]:
     """Each part as an int, a slice, None, ..., or an array of integers or booleans."""
     parts = []
     for part in key if type(key) is tuple else (key,):
@@ -35,6 +36,10 @@ def _parse(key: Any) -> list[Any]:
         elif type(part) is _array.LazyBuffer and part.dtype not in INTEGERS and part.dtype != BOOL:
             raise IndexingError(f"an index array must hold integers or booleans, not {part.dtype}")
         parts.append(part)
+    # NumPy's reductions give scalars, and a scalar index gives a view. One that picks a single element need not wait.
+    remote = [type(part) is _array.LazyBuffer and part._is_scalar() and part.dtype != BOOL for part in parts]
+    if any(remote) and not (len(parts) == rank and all(r or type(part) is int for r, part in zip(remote, parts))):
+        return [int(part) if scalar else part for scalar, part in zip(remote, parts)]
     return parts
 
 
@@ -64,7 +69,10 @@ def _select(layout: Layout, parts: list[Any]) -> tuple[Layout, list[tuple[int, A
             offset += part % old_shape[axis] * old_strides[axis]
             axis += 1
         elif type(part) is slice:
-            (count,), (stride,), offset = Layout((old_shape[axis],), (old_strides[axis],), offset).slice(0, part)
+            try:
+                (count,), (stride,), offset = Layout((old_shape[axis],), (old_strides[axis],), offset).slice(0, part)
+            except (TypeError, ValueError) as error:
+                raise (DTypeError if isinstance(error, TypeError) else ArgumentError)(str(error)) from None
             shape.append(count)
             strides.append(stride)
             axis += 1
@@ -75,7 +83,10 @@ def _select(layout: Layout, parts: list[Any]) -> tuple[Layout, list[tuple[int, A
             end = axis + (len(old_shape) - taken if part is ... else part.ndim if part.dtype == BOOL else 1)
             if part is not ...:
                 _check_array(part, old_shape[axis:end], axis)
-                arrays.append((len(shape), part))
+                arrays.append((len(shape), part if end > axis else part.reshape(1)))
+                if end == axis:  # a 0-d mask adds an axis, and indexes it
+                    shape.append(1)
+                    strides.append(0)
             shape += old_shape[axis:end]
             strides += old_strides[axis:end]
             axis = end
@@ -86,20 +97,25 @@ def _select(layout: Layout, parts: list[Any]) -> tuple[Layout, list[tuple[int, A
 
 def _check_array(part: Any, dims: tuple[int, ...], axis: int) -> None:
     if part.dtype == BOOL:
-        if part.shape != dims or not dims:
+        if part.shape != dims:
             raise IndexingError(f"a boolean index of shape {part.shape} does not match the axes {dims} that it indexes")
     elif type(part) is np.ndarray and part.size:
         _check(int(part.min()), dims[0], axis)
         _check(int(part.max()), dims[0], axis)
 
 
-def read(x: LazyBuffer, key: Any) -> LazyBuffer:
-    parts = _parse(key)
-    layout, arrays = _select(x.layout(), parts)
-    view = _record.view(x, layout)
-    if not arrays:
-        # NumPy gives one element as a scalar, which later writes do not reach.
-        return view.copy() if not layout.shape and not any(part is ... for part in parts) else view
+class _Lookup(NamedTuple):
+    """An index with arrays, as one array of indices into one axis."""
+
+    moved: LazyBuffer
+    """A view with the indexed axes side by side."""
+    merged: LazyBuffer
+    """The same with those axes as one, which may be a copy."""
+    axis: int
+    indices: LazyBuffer
+
+
+def _lookup(view: LazyBuffer, parts: list[Any], arrays: list[tuple[int, Any]]) -> _Lookup:
     axes: list[int] = []
     indices: list[Any] = []
     for axis, part in arrays:
@@ -110,36 +126,63 @@ def read(x: LazyBuffer, key: Any) -> LazyBuffer:
     # NumPy leaves the new axes in place if the arrays and integers stand together, and else puts them first.
     together = [i for i, part in enumerate(parts) if type(part) is int or _is_array(part)]
     place = axes[0] if together[-1] - together[0] == len(together) - 1 else 0
-    view = _manipulation.moveaxis(view, axes, range(place, place + len(axes)))
-    if len(indices) == 1:
-        return _manipulation.take(view, indices[0], place)
+    moved = _manipulation.moveaxis(view, axes, range(place, place + len(axes)))
     try:
         broadcast_shapes(*[index.shape for index in indices])
     except ShapeError as error:
         raise IndexingError(f"the index arrays' {error}") from None
-    sizes = view.shape[place : place + len(axes)]
-    flat: Operand = 0
-    for index, size in zip(indices, sizes):
-        flat = flat * size + _record.apply("wrap_index", (index,), {"size": size}, x.device)  # type: ignore[operator]
-    merged = view.reshape(*view.shape[:place], math.prod(sizes), *view.shape[place + len(axes) :])
-    return _manipulation.take(merged, flat, place)
+    sizes = moved.shape[place : place + len(axes)]
+    flat, *others = (_record.apply("wrap_index", (i,), {"size": size}, view.device) for i, size in zip(indices, sizes))
+    for index, size in zip(others, sizes[1:]):
+        flat = flat * size + index
+    merged = moved.reshape(*moved.shape[:place], math.prod(sizes), *moved.shape[place + len(axes) :])
+    return _Lookup(moved, merged, place, flat)
 
 
-def write(x: LazyBuffer, key: Any, values: Operand) -> None:
-    layout, arrays = _select(x.layout(), _parse(key))
-    target = _record.view(x, layout)
-    if type(values) is _array.LazyBuffer:
-        if values._cell is x._cell and values.layout() == target.layout():
-            return  # the second half of `x[i] += 1`
-    elif type(values) not in (bool, int, float):
-        values = _record.upload(np.asarray(values, x.dtype), None, x.device)
+def read(x: LazyBuffer, key: Any) -> LazyBuffer:
+    parts = _parse(key, x.ndim)
+    layout, arrays = _select(x.layout(), parts)
+    view = _record.view(x, layout)
     if arrays:
-        (axis, mask), *others = arrays
-        if others or mask.dtype != BOOL or math.prod(getattr(values, "shape", ())) != 1:
-            raise ArgumentError(
-                "an array index can be assigned to only as x[mask] = number; otherwise use slices or tw.where"
-            )
+        _, merged, axis, indices = _lookup(view, parts, arrays)
+        return _manipulation.take(merged, indices, axis)
+    if layout.shape or any(part is ... for part in parts):
+        return view
+    element = view.copy()  # NumPy gives one element as a scalar, which later writes do not reach
+    element._cell.origin = "element"
+    return element
+
+
+def assignable(values: Any, x: LazyBuffer) -> LazyBuffer | bool | int | float:
+    """Values for x's elements. As in NumPy, a Python number must fit an integer dtype."""
+    if type(values) is float and x.dtype in INTEGERS:
+        if not math.isfinite(values):
+            raise RangeError(f"{values} does not fit {x.dtype}")
+        return int(values)
+    if type(values) in (_array.LazyBuffer, bool, float) or (type(values) is int and abs(values) < 1 << 63):
+        return values  # type: ignore[no-any-return]
+    return _record.upload(host_array(values, x.dtype), x.dtype, x.device)
+
+
+def write(x: LazyBuffer, key: Any, values: Any) -> None:
+    parts = _parse(key, x.ndim)
+    layout, arrays = _select(x.layout(), parts)
+    target = _record.view(x, layout)
+    own = type(values) is _array.LazyBuffer and values._cell is x._cell and not arrays and not x._frozen
+    if own and (values.dtype, values.layout()) == (x.dtype, target.layout()):
+        return  # the second half of `x[i] += 1`
+    values = assignable(values, x)
+    if not arrays:
+        return _record.write(target, values)
+    values = _record.apply("astype", (values,), {"dtype": x.dtype.name}, x.device)
+    (axis, mask), *others = arrays
+    if not others and mask.dtype == BOOL and values.size == 1:  # then a remote mask need not be downloaded
         mask = mask.reshape(*mask.shape, *[1] * (target.ndim - axis - mask.ndim))
-        number = _record.apply("astype", (values,), {"dtype": x.dtype.name}, x.device).reshape(())
-        values = _elementwise.where(mask, number, target)
-    _record.write(target, values)
+        return _record.write(target, _elementwise.where(mask, values.reshape(()), target))
+    moved, merged, axis, indices = _lookup(target, parts, arrays)
+    before, after = merged.shape[:axis], merged.shape[axis + 1 :]
+    shape = before + indices.shape + after
+    spare = max(values.ndim - len(shape), 0)
+    values = _manipulation.broadcast_to(values, (1,) * spare + shape).reshape(*before, indices.size, *after)
+    result = _record.apply("index_set", (merged, indices.reshape(indices.size), values), {"axis": axis})
+    _record.write(moved, result.reshape(moved.shape))

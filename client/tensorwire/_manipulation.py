@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
 
 
-def reshape(x: LazyBuffer, /, shape: Axes, *, copy: bool | None = None) -> LazyBuffer:
+def reshape(x: Operand, /, shape: Axes, *, copy: bool | None = None) -> LazyBuffer:
     """The same elements in row-major order under another shape: a view, if strides can express it."""
+    x = _record.as_array(x)
     dims = resolve_shape(integers(shape), x.shape)
     layout = None if copy else x.layout().reshape(dims)
     if layout is not None:
@@ -28,26 +29,29 @@ def reshape(x: LazyBuffer, /, shape: Axes, *, copy: bool | None = None) -> LazyB
     return _record.view(x.copy(), Layout.contiguous(dims))
 
 
-def permute_dims(x: LazyBuffer, /, axes: Sequence[int]) -> LazyBuffer:
+def permute_dims(x: Operand, /, axes: Sequence[int]) -> LazyBuffer:
     """A view with the axes in another order."""
+    x = _record.as_array(x)
     return _record.view(x, x.layout().permute(integers(axes)))
 
 
-def swapaxes(x: LazyBuffer, axis1: int, axis2: int, /) -> LazyBuffer:
+def swapaxes(x: Operand, axis1: int, axis2: int, /) -> LazyBuffer:
     """A view with two axes swapped."""
+    x = _record.as_array(x)
     order = list(range(x.ndim))
     first, second = normalize_axis(integer(axis1), x.ndim), normalize_axis(integer(axis2), x.ndim)
     order[first], order[second] = second, first
     return permute_dims(x, order)
 
 
-def matrix_transpose(x: LazyBuffer, /) -> LazyBuffer:
+def matrix_transpose(x: Operand, /) -> LazyBuffer:
     """A view with the last two axes swapped."""
     return swapaxes(x, -1, -2)
 
 
-def moveaxis(x: LazyBuffer, source: Axes, destination: Axes, /) -> LazyBuffer:
+def moveaxis(x: Operand, source: Axes, destination: Axes, /) -> LazyBuffer:
     """A view with some axes moved, and the rest in their order."""
+    x = _record.as_array(x)
     sources, places = normalize_axes(integers(source), x.ndim), normalize_axes(integers(destination), x.ndim)
     if len(sources) != len(places):
         raise AxisError(f"cannot move {len(sources)} axes to {len(places)} places")
@@ -57,28 +61,35 @@ def moveaxis(x: LazyBuffer, source: Axes, destination: Axes, /) -> LazyBuffer:
     return permute_dims(x, order)
 
 
-def broadcast_to(x: LazyBuffer, /, shape: Axes) -> LazyBuffer:
+def broadcast_to(x: Operand, /, shape: Axes) -> LazyBuffer:
     """A view that repeats x to fill a shape. It cannot be written to."""
-    return _record.view(x, x.layout().broadcast(integers(shape)))
+    x = _record.as_array(x)
+    result = _record.view(x, x.layout().broadcast(integers(shape)))
+    result._frozen = True
+    return result
 
 
-def expand_dims(x: LazyBuffer, /, axis: Axes = 0) -> LazyBuffer:
+def expand_dims(x: Operand, /, axis: Axes = 0) -> LazyBuffer:
     """A view with new axes of size 1."""
+    x = _record.as_array(x)
     return _record.view(x, x.layout().expand(integers(axis)))
 
 
-def squeeze(x: LazyBuffer, /, axis: Axes | None = None) -> LazyBuffer:
+def squeeze(x: Operand, /, axis: Axes | None = None) -> LazyBuffer:
     """A view without the given axes of size 1, or without all such."""
+    x = _record.as_array(x)
     return _record.view(x, x.layout().squeeze(optional_axes(axis)))
 
 
-def flip(x: LazyBuffer, /, axis: Axes | None = None) -> LazyBuffer:
+def flip(x: Operand, /, axis: Axes | None = None) -> LazyBuffer:
     """A view with the given axes reversed, or all."""
+    x = _record.as_array(x)
     return _record.view(x, x.layout().flip(optional_axes(axis)))
 
 
-def split(x: LazyBuffer, sections: Axes, /, axis: int = 0) -> list[LazyBuffer]:
+def split(x: Operand, sections: Axes, /, axis: int = 0) -> list[LazyBuffer]:
     """Views of that many equal parts of an axis, or of the parts between the given indices."""
+    x = _record.as_array(x)
     axis = normalize_axis(integer(axis), x.ndim)
     length, cuts = x.shape[axis], integers(sections)
     if np.ndim(sections) == 0:

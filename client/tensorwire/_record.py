@@ -6,12 +6,14 @@ that results from it, and puts that in the cell.
 
 import math
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.bundle import OutputView
 from tensorwire_schemas.codec import SMALL_BYTES
 from tensorwire_schemas.dtypes import (
     BOOL,
@@ -27,18 +29,18 @@ from tensorwire_schemas.dtypes import (
 from tensorwire_schemas.errors import ArgumentError
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.layout import Layout
-from tensorwire_schemas.ops import infer
+from tensorwire_schemas.ops import OPS, Signature, infer
 from tensorwire_schemas.trace import scalar_kind
 
 from . import _array, _device
-from ._tape import Site, Tape
+from ._arguments import host_array
+from ._tape import FULL_NODES, Site, Tape, region
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
     from ._device import Device
 
-# A longer tape is sent unasked, so that neither end's memory or planning time grows without bound.
-_MAX_NODES = 4096
+_LARGE = 1 << 22
 _MAX_UPLOADED = 4 << 20
 _UPLOAD = encode_graph([("tensor",)], keep=[0], check=[0])
 
@@ -48,12 +50,14 @@ UNKNOWN = Spec(BOOL, (0,))
 class Cell:
     """The only owner of a handle."""
 
-    __slots__ = ("device", "handle", "spec")
+    __slots__ = ("__weakref__", "device", "handle", "origin", "spec")
 
-    def __init__(self, device: "Device", handle: int, spec: Spec) -> None:
+    def __init__(self, device: "Device", handle: int, spec: Spec, origin: str = "value") -> None:
         self.device = device
         self.handle = handle
         self.spec = spec
+        self.origin = origin
+        """The op that gave its present value."""
 
     def __del__(self) -> None:
         self.device._link.freed.append(self.handle)
@@ -95,15 +99,18 @@ def _unusual(operand: Any, operands: Sequence[Any], device: "Device") -> Any:
         return float(operand) if inexact else operand
     if type(operand) is complex:
         return upload(np.asarray(operand), promote(COMPLEX64, *inexact) if inexact else COMPLEX128, device)
-    return upload(np.asarray(operand), None, device)
+    return upload(host_array(operand), None, device)
 
 
-def _check_numbers(op: str, params: tuple[tuple[str, Any], ...], operands: list[Any], types: list[Spec | str]) -> Spec:
-    result, bounds = infer(op, params, *types)
-    for bound in bounds:
+def _check_numbers(op: str, signature: Signature, operands: list[Any]) -> None:
+    for bound in signature.bounds:
         if not bound.low <= operands[bound.slot] <= bound.high:
             raise bound.error(operands[bound.slot]).at(None, op)
-    return result
+
+
+def as_array(x: Any) -> "LazyBuffer":
+    """For a function that gives a view: anything but an array is uploaded."""
+    return x if type(x) is _array.LazyBuffer else upload(host_array(x), None, _device.default_device())
 
 
 def position(tape: Tape, x: "LazyBuffer") -> int:
@@ -111,7 +118,7 @@ def position(tape: Tape, x: "LazyBuffer") -> int:
     cell = x._cell
     if x._layout is None:
         return tape.value(cell.handle)
-    return tape.view(cell.handle, math.prod(cell.spec.shape), x._layout)
+    return tape.view(cell.handle, cell.spec, x._spec.dtype, x._layout)
 
 
 def _site() -> Site:
@@ -127,7 +134,10 @@ def apply(
     """Records an op. Errors of shape and dtype are raised here. Params are hashable, and as they travel."""
     device = common_device(operands, device)
     operands, types = _prepare(operands, device)
-    spec = _check_numbers(op, tuple(params.items()) if params else (), operands, types)
+    signature = (infer if op in OPS else device._infer)(op, tuple(params.items()) if params else (), *types)
+    if signature.bounds:
+        _check_numbers(op, signature, operands)
+    spec = signature.result
     link = device._link
     with link.recording:
         tape = link.tape
@@ -139,33 +149,52 @@ def apply(
         except BaseException:
             tape.repair()
             raise
-        cell = Cell(device, link.new_handle(), spec)
+        cell = Cell(device, link.new_handle(), spec, op)
         tape.made[cell.handle], tape.sites[node] = node, _site()
-    if node >= _MAX_NODES:
+        if math.prod(spec.shape) > _LARGE:
+            tape.large.append(weakref.ref(cell))
+    if node >= FULL_NODES and tape.full():
         link.flush()
     return _array.LazyBuffer(cell, spec)
 
 
-def write(target: "LazyBuffer", values: Any) -> None:
+def apply_bundled(
+    op: str, operands: Sequence[Any], params: dict[str, Any], device: "Device | None" = None
+) -> tuple["LazyBuffer", tuple[OutputView, ...] | None]:
+    """`apply`, and the slots if the result is a bundle."""
+    device = common_device(operands, device)
+    operands, types = _prepare(operands, device)
+    signature = (infer if op in OPS else device._infer)(op, tuple(params.items()), *types)
+    return apply(op, operands, params, device), signature.slots
+
+
+def slot(bundle: "LazyBuffer", place: OutputView) -> "LazyBuffer":
+    """A view of one slot of a bundle that fills its cell."""
+    return view(bundle, place.in_bundle, place.dtype)
+
+
+def write(target: "LazyBuffer", values: Any, origin: str = "update") -> None:
     """Writes to all of `target`, and so to every view that shares those elements."""
-    cell, layout = target._cell, target.layout()
-    operands, (kind,) = _prepare([values], common_device([values], cell.device))
-    params = ("shape", layout.shape), ("strides", layout.strides)
-    _check_numbers("update", params, [None, *operands, layout.offset], [cell.spec, kind, "int"])
+    if target._frozen:
+        raise ArgumentError("a broadcast view, or a view of one, is read-only; write to a copy")
+    cell, dtype, layout = target._cell, target.dtype, target.layout()
+    (values,), (kind,) = _prepare([values], common_device([values], cell.device))
+    signature = infer("update", tuple(region(cell.spec, dtype, layout).items()), cell.spec, kind, "int")
+    _check_numbers("update", signature, [None, values, layout.offset])
     link = cell.device._link
     with link.recording:
         tape = link.tape
         try:
-            source = tape.number(values, kind) if isinstance(kind, str) else position(tape, operands[0])
-            node = tape.update(cell.handle, math.prod(cell.spec.shape), layout, source)
+            source = tape.number(values, kind) if isinstance(kind, str) else position(tape, values)
+            node = tape.update(cell.handle, cell.spec, dtype, layout, source)
         except BaseException:
             tape.repair()
             raise
         handle = link.new_handle()
         tape.made[handle], tape.sites[node] = node, _site()
-        old, cell.handle = cell.handle, handle
+        old, cell.handle, cell.origin = cell.handle, handle, origin
         link.freed.append(old)
-    if node >= _MAX_NODES:
+    if node >= FULL_NODES and tape.full():
         link.flush()
 
 
@@ -186,14 +215,14 @@ def upload(array: Array, dtype: DType | None, device: "Device") -> "LazyBuffer":
         except BaseException:
             tape.repair()
             raise
-    if node >= _MAX_NODES or tape.uploaded >= _MAX_UPLOADED:
+    if (node >= FULL_NODES and tape.full()) or tape.uploaded >= _MAX_UPLOADED:
         link.flush()
     return _array.LazyBuffer(cell, spec)
 
 
-def view(x: "LazyBuffer", layout: Layout) -> "LazyBuffer":
-    """Another array on the same cell."""
-    cell = x._cell
-    if layout.shape == cell.spec.shape and layout.is_contiguous():
-        return _array.LazyBuffer(cell, cell.spec)
-    return _array.LazyBuffer(cell, Spec(cell.spec.dtype, layout.shape), layout)
+def view(x: "LazyBuffer", layout: Layout, dtype: DType | None = None) -> "LazyBuffer":
+    """Another array on the same cell. With a dtype, it reads the cell's bytes as that."""
+    cell, spec = x._cell, Spec(x._spec.dtype if dtype is None else dtype, layout.shape)
+    if spec == cell.spec and layout.is_contiguous():
+        return _array.LazyBuffer(cell, cell.spec, None, x._frozen)
+    return _array.LazyBuffer(cell, spec, layout, x._frozen)

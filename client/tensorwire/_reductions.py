@@ -6,68 +6,81 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
+from tensorwire_schemas.errors import ArgumentError
+
 from . import _record
-from ._arguments import Axes, dtype_name, optional_axes, optional_integer
+from ._arguments import Axes, dtype_name, integer, optional_axes, optional_integer
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
 
 
-def _reduce(op: str, x: Operand, axis: Axes | None, keepdims: bool, **params: object) -> LazyBuffer:
+def _reduce(op: str, x: Operand, axis: Axes | None, keepdims: bool, out: None, **params: object) -> LazyBuffer:
+    """NumPy's functions call these as methods, with `out=None`."""
+    if out is not None:
+        raise ArgumentError("there is no out=; assign the result, as in out[...] = x.sum()")
     return _record.apply(op, (x,), {"axis": optional_axes(axis), "keepdims": bool(keepdims), **params})
 
 
+def _in(dtype: DTypeLike | None, x: Operand) -> Operand:
+    return x if dtype is None else _record.apply("astype", (x,), {"dtype": dtype_name(dtype)})
+
+
 def sum(
-    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False, out: None = None
 ) -> LazyBuffer:
     """The sum over the given axes, or all."""
-    return _reduce("sum", x, axis, keepdims, dtype=dtype_name(dtype))
+    return _reduce("sum", x, axis, keepdims, out, dtype=dtype_name(dtype))
 
 
 def prod(
-    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False, out: None = None
 ) -> LazyBuffer:
     """The product over the given axes, or all."""
-    return _reduce("prod", x, axis, keepdims, dtype=dtype_name(dtype))
+    return _reduce("prod", x, axis, keepdims, out, dtype=dtype_name(dtype))
 
 
-def mean(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+def mean(
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False, out: None = None
+) -> LazyBuffer:
     """The arithmetic mean."""
-    return _reduce("mean", x, axis, keepdims)
+    return _reduce("mean", _in(dtype, x), axis, keepdims, out)
 
 
 def var(
-    x: Operand, /, axis: Axes | None = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
-) -> LazyBuffer:
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *,
+    correction: float = 0, ddof: float = 0, keepdims: bool = False, out: None = None,
+) -> LazyBuffer:  # fmt: skip
     """The variance. Its divisor is the count less `correction`, for which `ddof` is NumPy's name."""
-    return _reduce("var", x, axis, keepdims, correction=float(correction or ddof))
+    return _reduce("var", _in(dtype, x), axis, keepdims, out, correction=float(correction or ddof))
 
 
 def std(
-    x: Operand, /, axis: Axes | None = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
-) -> LazyBuffer:
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *,
+    correction: float = 0, ddof: float = 0, keepdims: bool = False, out: None = None,
+) -> LazyBuffer:  # fmt: skip
     """The standard deviation. Its divisor is the count less `correction`, for which `ddof` is NumPy's name."""
-    return _reduce("std", x, axis, keepdims, correction=float(correction or ddof))
+    return _reduce("std", _in(dtype, x), axis, keepdims, out, correction=float(correction or ddof))
 
 
-def max(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+def max(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> LazyBuffer:
     """The largest element, or NaN if there is one."""
-    return _reduce("max", x, axis, keepdims)
+    return _reduce("max", x, axis, keepdims, out)
 
 
-def min(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+def min(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> LazyBuffer:
     """The smallest element, or NaN if there is one."""
-    return _reduce("min", x, axis, keepdims)
+    return _reduce("min", x, axis, keepdims, out)
 
 
-def any(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+def any(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> LazyBuffer:
     """Whether any element is nonzero."""
-    return _reduce("any", x, axis, keepdims)
+    return _reduce("any", x, axis, keepdims, out)
 
 
-def all(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
+def all(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> LazyBuffer:
     """Whether every element is nonzero."""
-    return _reduce("all", x, axis, keepdims)
+    return _reduce("all", x, axis, keepdims, out)
 
 
 def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> LazyBuffer:
@@ -78,3 +91,14 @@ def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) ->
 def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> LazyBuffer:
     """The index of the first smallest element, or of the first NaN."""
     return _record.apply("argmin", (x,), {"axis": optional_integer(axis), "keepdims": bool(keepdims)})
+
+
+def top_k(x: Operand, k: int, /, axis: int = -1, *, largest: bool = True) -> tuple[LazyBuffer, LazyBuffer]:
+    """The k largest or smallest elements along an axis, best first, and their indices.
+
+    NaN counts as the largest, and equal elements keep their order. The two results share one allocation.
+    """
+    params = {"k": integer(k), "axis": integer(axis), "largest": bool(largest)}
+    bundle, slots = _record.apply_bundled("top_k", (x,), params)
+    values, indices = (_record.slot(bundle, place) for place in slots or ())
+    return values, indices

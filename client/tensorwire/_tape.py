@@ -1,19 +1,30 @@
 """The ops that a client has recorded and not yet sent."""
 
+import math
+import weakref
 from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.dtypes import Array
+from tensorwire_schemas.dtypes import NAMES, Array, DType
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.layout import Layout
 
 Site = tuple[CodeType, int]
 """Where the user's program was: its code, and the offset of an instruction. The line is looked up on failure."""
 
+FULL_NODES = 4096
+"""A longer tape may be sent, so that neither end's memory or planning time grows without bound."""
+
 _HANDLE, _TENSOR = ("handle",), ("tensor",)
 _NUMBERS = {kind: (kind,) for kind in ("bool", "int", "uint", "float")}
+
+
+def region(base: Spec, dtype: DType, layout: Layout) -> dict[str, Any]:
+    """The params of a `view` or an `update`."""
+    params: dict[str, Any] = {"shape": layout.shape, "strides": layout.strides}
+    return params if dtype == base.dtype else params | {"dtype": NAMES[dtype]}
 
 
 class Tape:
@@ -23,6 +34,7 @@ class Tape:
         "floats",
         "handles",
         "ints",
+        "large",
         "made",
         "nodes",
         "positions",
@@ -43,8 +55,16 @@ class Tape:
         """The node of each handle that this tape gives a value."""
         self.positions: dict[int, int] = {}
         """The node of each older handle that it reads."""
-        self.views: dict[tuple[int, Layout], tuple[int, tuple[int, ...]]] = {}
+        self.views: dict[tuple[int, DType, Layout], tuple[int, tuple[int, ...]]] = {}
         self.sites: dict[int, Site] = {}
+        self.large: list[weakref.ref[object]] = []
+        """The cells of the large values that it computes."""
+
+    def full(self) -> bool:
+        """Whether to send it unasked. That makes every live value, so it waits a while for large ones to be dropped."""
+        while self.large and self.large[-1]() is None:
+            self.large.pop()
+        return not self.large or len(self.nodes) > 4 * FULL_NODES
 
     def add(self, node: tuple[Any, ...]) -> int:
         self.nodes.append(node)
@@ -71,31 +91,23 @@ class Tape:
         self.uploaded += array.nbytes
         return self.add(_TENSOR)
 
-    def _offset(self, layout: Layout, size: int) -> tuple[int, ...]:
+    def _offset(self, base: Spec, dtype: DType, layout: Layout) -> tuple[int, ...]:
         """An offset travels as a number, so that a loop over slices uses one plan."""
-        return (self.number(layout.offset, "int"),) if layout.offset or layout.size != size else ()
+        whole = not layout.offset and layout.size * dtype.itemsize == math.prod(base.shape) * base.dtype.itemsize
+        return () if whole else (self.number(layout.offset, "int"),)
 
-    def view(self, handle: int, size: int, layout: Layout) -> int:
-        """A view of a value that has `size` elements."""
-        key = handle, layout
+    def view(self, handle: int, base: Spec, dtype: DType, layout: Layout) -> int:
+        key = handle, dtype, layout
         if key not in self.views:
-            base, offset = self.value(handle), self._offset(layout, size)
-            self.views[key] = (
-                self.add(("view", (base, *offset), {"shape": layout.shape, "strides": layout.strides})),
-                offset,
-            )
+            value, offset = self.value(handle), self._offset(base, dtype, layout)
+            self.views[key] = self.add(("view", (value, *offset), region(base, dtype, layout))), offset
         return self.views[key][0]
 
-    def update(self, handle: int, size: int, layout: Layout, values: int) -> int:
+    def update(self, handle: int, base: Spec, dtype: DType, layout: Layout, values: int) -> int:
         # Sharing the offset with an equal view shows the server that `x[i] += 1` reads only what it writes.
-        offset = self.views[handle, layout][1] if (handle, layout) in self.views else self._offset(layout, size)
-        return self.add(
-            (
-                "update",
-                (self.value(handle), values, *offset),
-                {"shape": layout.shape, "strides": layout.strides},
-            )
-        )
+        key = handle, dtype, layout
+        offset = self.views[key][1] if key in self.views else self._offset(base, dtype, layout)
+        return self.add(("update", (self.value(handle), values, *offset), region(base, dtype, layout)))
 
     def repair(self) -> None:
         """Drops the binding of a leaf that an interruption kept from being added."""

@@ -24,7 +24,7 @@ class TensorwireError(Exception):
         """The number of the SDK request that held that node."""
 
     def __init_subclass__(cls) -> None:
-        _BY_CODE[cls.code] = cls
+        _BY_CODE.setdefault(cls.code, cls)
 
     def __str__(self) -> str:
         return self.detail
@@ -96,6 +96,16 @@ class DescriptorError(TensorwireError, ValueError):
 
 class GraphError(TensorwireError, ValueError):
     code, status = "bad_graph", 422
+
+
+class KernelError(TensorwireError, ValueError):
+    """A custom kernel is malformed, or misuses an operand."""
+
+    code, status = "bad_kernel", 422
+
+
+class UnsupportedError(TensorwireError, NotImplementedError):
+    code, status = "unsupported", 422
 
 
 class UnknownOpError(TensorwireError, ValueError):

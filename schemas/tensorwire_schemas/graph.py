@@ -111,6 +111,6 @@ def expand(graph: Graph, handles: int, specs: Sequence[Spec]) -> Expansion:
             trace.bounds.clear()
         values.append(value)
     for i in graph.outputs:
-        if values[i].op == "view" and not (values[i].size == values[i].base.size and values[i].layout.is_contiguous()):
+        if not values[i].whole:
             values[i] = values[i].dense()
     return Expansion(trace, values, [values[i] for i in graph.outputs], taken["int"], taken["float"], bounds)

@@ -1,21 +1,25 @@
 """The kernel language: what the compiler produces and each back end renders.
 
+Users' kernels are translated into it from the thread-level form in `ssa`.
+
 A kernel is a tree of loops around single-assignment instructions on scalars. It says which loops are
 parallel, and the renderer decides what a thread is:
 
     grid     iterations are independent: CPU threads, or CUDA blocks. A kernel has exactly one, outermost.
     lanes    neighbouring iterations run together: SIMD lanes, or the threads of a block. They do not
              nest, and each one finishes before the next statement starts.
-    serial   iterations run in order.
+    serial   iterations run in order. Inside `lanes`, each lane may have its own stop; a lane may then run
+             on past it, so the body must be masked.
 
 Sizes, strides and numbers are parameters, so one kernel serves every length. Arithmetic is defined on
 bool, integers, float32 and float64; float16 can only be moved, and cast to and from float32.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from .dtypes import DType
+from .dtypes import FLOATS, DType, integer_range
 
 MATH = frozenset({
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "erf", "exp", "expm1",
@@ -38,6 +42,12 @@ saturates from floats to integers and makes NaN 0.
 """
 
 
+def identity(combine: str, dtype: DType) -> int | float:
+    """What a reduction starts from."""
+    low, high = (-math.inf, math.inf) if dtype in FLOATS else integer_range(dtype)
+    return {"add": 0, "multiply": 1, "maximum": low, "minimum": high}[combine]
+
+
 @dataclass(eq=False, slots=True)
 class Var:
     """A scalar. As a parameter it is an int64 or a float64."""
@@ -53,6 +63,8 @@ class Buffer:
     id: int
     dtype: DType
     size: int | None = None
+    private: bool = False
+    """Scratch in which each lane touches only its own index. Every `lanes` loop then runs over all of it."""
 
 
 @dataclass(slots=True)
@@ -73,6 +85,8 @@ class Load:
     out: Var
     buffer: Buffer
     index: Var
+    mask: Var | None = None
+    """Where it is false, memory is not touched and the result is zero."""
 
 
 @dataclass(slots=True)
@@ -80,6 +94,7 @@ class Store:
     buffer: Buffer
     index: Var
     value: Var
+    mask: Var | None = None
 
 
 @dataclass(slots=True)
@@ -114,7 +129,7 @@ class Assign:
 
 @dataclass(slots=True)
 class Loop:
-    """Runs `body` for each int64 `index` from `start` up to `stop`, which are the same in every lane."""
+    """Runs `body` for each int64 `index` from `start` up to `stop`."""
 
     kind: Literal["grid", "lanes", "serial"]
     index: Var
@@ -122,6 +137,8 @@ class Loop:
     stop: Var
     accumulators: list[Accumulator] = field(default_factory=list)
     body: list["Statement"] = field(default_factory=list)
+    fence: bool = False
+    """For `lanes`: what follows may read what other lanes have stored to a parameter."""
 
 
 Statement: TypeAlias = Const | Apply | Load | Store | Check | Assign | Loop

@@ -11,3 +11,13 @@ MAX_JSON_ELEMENTS = 1 << 22
 MAX_NAME_LENGTH = 256
 MAX_UNACKNOWLEDGED = 64
 """Requests of one session whose replies the client has not acknowledged."""
+
+MAX_KERNEL_WEIGHT = 4096
+"""The size of a custom kernel, which bounds its compile time. Most instructions count 1."""
+MAX_KERNEL_DEPTH = 16
+MAX_KERNEL_OPERANDS = 64
+MAX_SHARED_BYTES = 32 << 10
+MAX_CARRIED_BYTES = 256 << 10
+"""What the threads of a block keep across barriers."""
+MAX_BLOCK_DIM = 1024
+MAX_GRID_DIM = (1 << 31) - 1

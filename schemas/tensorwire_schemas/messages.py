@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
 
+from .dtypes import DTypeName
 from .errors import MessageError, explain
 from .limits import MAX_NAME_LENGTH
 
@@ -50,13 +51,22 @@ class Delete(Request):
     name: Name
 
 
+class Infer(Request):
+    """Applies the type rule of an op, for a client that lacks it because the operator installed it."""
+
+    type: Literal["infer"]
+    op: str
+    params: dict[str, Any] = {}
+    operands: tuple[tuple[DTypeName, tuple[int, ...]] | Literal["bool", "int", "uint", "float"], ...] = ()
+
+
 class Query(Request):
     """`ping` only frees handles and renews the lease."""
 
     type: Literal["ping", "stats", "names"]
 
 
-AnyRequest = Run | Save | Load | Delete | Query
+AnyRequest = Run | Save | Load | Delete | Infer | Query
 _validate = TypeAdapter[AnyRequest](Annotated[AnyRequest, Field(discriminator="type")]).validator.validate_python
 
 

@@ -9,19 +9,26 @@ a `view`, dense and row-major. The primitives, with their params:
     const (value)                      a number that an op supplies
     iota                               0, 1, 2, ... as int64
     empty                              memory that `update`s go on to fill
-    view base [offset] (layout)        a strided view of the flat base
-    update base values [offset] (layout)   the base, with values written at the layout's positions
+    view base [offset] (layout)        a strided view of the base's bytes, read as the view's dtype
+    update base values [offset] (layout)   the base, with values written at the layout's positions, which
+                                       count elements of the values' dtype
+    scatter base indices values check (combine)   all (outer, axis, inner): the base, with each value set at
+                                       or added to its index along the axis, in order. It skips an index
+                                       that is out of range, and runs after `check` has been computed
+    kernel base operands... (call)     the base, after a custom kernel has written to it
+    sort x, argsort x                  ascending and stable, along the last axis
     take x indices (axis)              indices must be in range
     bounded x (low, high, kind)        x; an element out of range fails the request
     reduce x (op, axes)                the axes are dropped
     matmul a b                         equal batch dimensions
-    cast, where, and kernel.ARITHMETIC     elementwise; operands broadcast and share one dtype
+    cast, bitcast, where, and kernel.ARITHMETIC     elementwise; operands broadcast and share one dtype
 """
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+from .bundle import OutputView
 from .dtypes import BOOL, FLOAT64, INT64, UINT64, DType, Operand, integer_range
 from .errors import RangeError, TensorwireError
 from .layout import Layout, Shape, checked_size
@@ -106,13 +113,22 @@ class Value:
     def base(self) -> "Value":
         return self.inputs[0] if self.op == "view" else self
 
-    def view(self, layout: Layout) -> "Value":
-        """Another view of `base`, given a layout derived from `self.layout`."""
-        base = self.base
-        if layout.shape == base.shape and layout.is_contiguous():
+    @property
+    def whole(self) -> bool:
+        """Whether it is all the bytes of `base`, in order."""
+        return self.op != "view" or (self.nbytes == self.base.nbytes and self.layout.is_contiguous())
+
+    def view(self, layout: Layout, dtype: DType | None = None) -> "Value":
+        """Another view of `base`, given a layout derived from `self.layout`. Only a whole value may change dtype."""
+        base, dtype = self.base, self.dtype if dtype is None else dtype
+        if layout.shape == base.shape and dtype == base.dtype and layout.is_contiguous():
             return base
         inputs = self.inputs if self.op == "view" else (self,)
-        return self.trace.emit("view", inputs, self.dtype, layout.shape, layout)
+        return self.trace.emit("view", inputs, dtype, layout.shape, layout)
+
+    def memory(self) -> "Value":
+        """A value that is not a view, and whose bytes are these elements in row-major order."""
+        return self.base if self.whole else self.dense()
 
     def dense(self) -> "Value":
         """The same elements in memory of their own."""
@@ -139,6 +155,8 @@ class Trace:
     def __init__(self) -> None:
         self.values: list[Value] = []
         self.bounds: list[Bound] = []
+        self.slots: dict[Value, tuple[OutputView, ...]] = {}
+        """For each value that is a bundle."""
         self._seen: dict[object, Value] = {}
 
     def new(self, op: str, inputs: tuple[Value, ...], dtype: DType, shape: Shape, params: Any = None) -> Value:

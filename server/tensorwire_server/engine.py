@@ -103,9 +103,13 @@ class Engine:
             key = call.graph, call.handles, *[tensor.spec for tensor in inputs], *donated
             checked = self.plans.get(key)
             if checked is None:
-                checked = yield from self._check(call, key, donated)
+                checked = yield from self._check(call)
             checked.admit(call)
             try:
+                if checked.plan is None and self._compiles(key, checked.expansion.trace.values):
+                    yield
+                    checked.plan = yield from self.compiler.plan(checked.expansion, donated)
+                    self.plans.put(key, checked, len(checked.expansion.trace.values) + len(call.graph) // 64 + 32)
                 if checked.plan is None:
                     outputs = yield from self._interpret(checked.expansion, call)
                 else:
@@ -122,23 +126,19 @@ class Engine:
         kept, fetched = checked.kept, checked.fetched
         return Outcome(outputs[:kept], outputs[kept:fetched], outputs[fetched:], damage.causes if damage else ())
 
-    def _check(self, call: Call, key: object, donated: Sequence[bool]) -> Generator[None, None, _Checked]:
+    def _check(self, call: Call) -> Generator[None, None, _Checked]:
         if len(call.graph) > _TINY_GRAPH_BYTES:
             yield
         graph = Graph.decode(call.graph)
-        expansion = expand(graph, call.handles, [tensor.spec for tensor in call.inputs])
-        checked = _Checked(graph, expansion)
-        checked.admit(call)
-        values = expansion.trace.values
-        if self.execution == "reference":
-            return checked
-        if self.execution == "auto" and not self._seen.get(hash(key)) and _is_small(values):
-            self._seen.put(hash(key), True)
-            return checked
-        yield
-        checked.plan = yield from self.compiler.plan(expansion, donated)
-        self.plans.put(key, checked, len(values) + len(call.graph) // 64 + 32)
-        return checked
+        return _Checked(graph, expand(graph, call.handles, [tensor.spec for tensor in call.inputs]))
+
+    def _compiles(self, key: object, values: Sequence[Value]) -> bool:
+        if self.execution == "compiled" or any([value.op == "kernel" for value in values]):
+            return True
+        if self.execution == "auto" and (self._seen.get(hash(key)) or not _is_small(values)):
+            return True
+        self._seen.put(hash(key), True)
+        return False
 
     def _interpret(self, expansion: Expansion, call: Call) -> Generator[None, None, list[Tensor]]:
         computed = [output for output in expansion.outputs if output.base.op != "input"]

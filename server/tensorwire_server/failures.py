@@ -22,10 +22,13 @@ class Faults(Exception):
         self.errors = errors or {}
 
 
-def out_of_bounds(check: Value, found: int) -> TensorwireError:
-    """The error of a `bounded` primitive."""
-    _, high, kind = check.params
-    if kind == "power":
+def fault(check: Value, found: int, kind: int = 0) -> TensorwireError:
+    """The error of a `bounded` primitive, or one kind of a custom kernel's."""
+    if check.op == "kernel":
+        error: TensorwireError = check.params.error(kind, found)
+        return error
+    _, high, meaning = check.params
+    if meaning == "power":
         return ArgumentError(f"integers cannot be raised to a negative power, such as {found}")
     return IndexingError(f"index {found} is out of bounds for an axis of size {high + 1}")
 

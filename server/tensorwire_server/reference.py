@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, NARROW, Array, integer_range
+from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, NARROW, Array, DType, integer_range
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.trace import Value
 
-from .failures import Faults, out_of_bounds
+from .failures import Faults, fault
 
 _REDUCERS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _erf = np.vectorize(math.erf, otypes=[FLOAT64])  # NumPy has none
@@ -29,10 +29,14 @@ def evaluate(xp: Any, value: Value, operands: Sequence[Any]) -> Any:
     op = value.op
     if op == "cast":
         return _cast(xp, operands[0], value)
+    if op == "bitcast":
+        return operands[0].view(value.dtype)
     if op == "where":
         return xp.where(*operands)
     if op == "take":
         return xp.take(*operands, axis=value.params)
+    if op == "argsort":
+        return xp.argsort(*operands, kind="stable")
     if operands[0].dtype in NARROW:
         operands = [operand.astype(FLOAT32) for operand in operands]
     if op == "reduce":
@@ -47,11 +51,21 @@ def evaluate(xp: Any, value: Value, operands: Sequence[Any]) -> Any:
     return result if result.dtype == value.dtype else result.astype(value.dtype)
 
 
-def _strided(dense: Array, layout: Layout, offset: Sequence[Array]) -> Array:
-    size = dense.itemsize
+def _strided(dense: Array, dtype: DType, layout: Layout, offset: Sequence[Array]) -> Array:
+    size = dtype.itemsize
     start = layout.offset + (int(offset[0]) if offset else 0)
     strides = [stride * size if dim > 1 else 0 for dim, stride in zip(layout.shape, layout.strides)]
-    return np.ndarray(layout.shape, dense.dtype, dense.reshape(-1).view(BOOL).data, start * size, strides)
+    return np.ndarray(layout.shape, dtype, dense.reshape(-1).view(BOOL).data, start * size, strides)
+
+
+def _scatter(flat: Array, indices: Array, values: Array, value: Value) -> Array:
+    result = flat.reshape(len(indices), -1, indices.shape[2])
+    outer, _, inner = chosen = np.nonzero((indices >= 0) & (indices < result.shape[1]))
+    if value.params == "add":
+        np.add.at(result, (outer, indices[chosen], inner), values[chosen])
+    else:
+        result[outer, indices[chosen], inner] = values[chosen]
+    return flat.view(value.dtype).reshape(value.shape)
 
 
 def interpret(
@@ -84,14 +98,16 @@ def _step(value: Value, arrays: dict[Value, Array], scalars: Sequence[float], fa
         case "iota":
             return np.arange(value.size, dtype=value.dtype)
         case "view":
-            return _strided(operands[0], value.params, operands[1:])
+            return _strided(operands[0], value.dtype, value.params, operands[1:])
         case "update":
             result = operands[0].copy()
-            _strided(result, value.params, operands[2:])[...] = operands[1]
+            _strided(result, operands[1].dtype, value.params, operands[2:])[...] = operands[1]
             return result
+        case "scatter":
+            return _scatter(operands[0].copy().reshape(-1).view(operands[2].dtype), operands[1], operands[2], value)
         case "bounded":
             (x,), (low, high, _) = operands, value.params
             if (outside := (x < low) | (x > high)).any():
-                faults.errors[value] = out_of_bounds(value, int(x[outside][0]))
+                faults.errors[value] = fault(value, int(x[outside][0]))
             return np.asarray(np.where(outside, low, x), order="C")
     return np.asarray(evaluate(np, value, operands), order="C")

@@ -26,6 +26,7 @@ from .api.stream import UpgradingProtocol
 from .backends import open_backend
 from .backends.base import Backend
 from .doctor import require_working
+from .installed import install_ops
 from .service import Service
 from .settings import Settings
 
@@ -40,6 +41,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _open_device(settings: Settings) -> Backend:
+    install_ops()
     backend = open_backend(settings.device, settings.threads)
     require_working(backend)
     return backend

@@ -63,5 +63,6 @@ class Service:
         for session in self.sessions.expire(Session.in_use):
             session.close()
         self.handles.expire()
-        self.pool.sweep()
+        if not self.executor.jobs:  # freeing a GPU's memory waits for its kernels
+            self.pool.sweep()
         asyncio.get_running_loop().call_later(min(1.0, self.sessions.seconds / 4), self._sweep)

@@ -18,7 +18,8 @@ from tensorwire_schemas.errors import (
     UnknownHandleError,
 )
 from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
-from tensorwire_schemas.messages import AnyRequest, Delete, Load, Reply, Run, Save, parse_request
+from tensorwire_schemas.messages import AnyRequest, Delete, Infer, Load, Reply, Run, Save, parse_request
+from tensorwire_schemas.ops import infer
 
 from .engine import NOTHING, Call
 from .executor import Job
@@ -221,6 +222,10 @@ class Session:
             return NAMES[tensor.spec.dtype], tensor.spec.shape
         elif isinstance(request, Delete):
             yield from names.delete(request.name)
+        elif isinstance(request, Infer):
+            yield None
+            operands = [operand if isinstance(operand, str) else Spec(*operand) for operand in request.operands]
+            return infer.__wrapped__(request.op, tuple(request.params.items()), *operands).encode()
         elif request.type == "names":
             return list(names.listing())
         elif request.type == "stats":

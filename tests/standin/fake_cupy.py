@@ -27,7 +27,7 @@ ARRAY_FUNCTIONS = (
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "cos", "cosh", "divide", "equal", "exp",
     "expm1", "log", "log10", "log1p", "log2", "matmul", "multiply", "negative", "not_equal", "pow", "prod",
     "sin", "sinh", "sqrt", "subtract", "sum", "take", "tan", "tanh", "where",
-    "less", "less_equal", "max", "maximum", "min", "minimum",
+    "less", "less_equal", "max", "maximum", "min", "minimum", "sort", "argsort",
 )  # fmt: skip
 """What the reference asks of CuPy. NumPy does the work."""
 

@@ -325,7 +325,7 @@ def isinf(x: Value) -> Value:
 @op
 def isfinite(x: Value) -> Value:
     """Whether x is neither an infinity nor NaN."""
-    return abs(widened(real(x))) < math.inf
+    return equal(x - x, 0) if x.dtype in COMPLEX else abs(widened(x)) < math.inf
 
 
 @op

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..dtypes import INT64, INTEGERS, UINT64, promote
+from ..dtypes import BOOL, INT64, UINT8, DType, DTypeName, promote
 from ..errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ..layout import Layout, Shape, checked_size, normalize_axis, resolve_shape
 from ..limits import MAX_RANK, MAX_TENSOR_BYTES
 from ..trace import Value
-from .elementwise import astype, minimum, where
+from .elementwise import astype
 from .table import declare, op
 
 Dims = Annotated[
@@ -78,9 +78,11 @@ def _slice(x: Value, *, axis: int = 0, start: int | None = None, stop: int | Non
 declare("slice", _slice)
 
 
-def _region(x: Value, offset: Value | None, shape: Shape, strides: Shape) -> tuple[Layout, tuple[Value, ...]]:
-    """A layout that stays inside the flat `x`, and the offset input that it needs, if any."""
-    size = checked_size(shape, x.dtype.itemsize)
+def _region(
+    x: Value, offset: Value | None, shape: Shape, strides: Shape, dtype: DType
+) -> tuple[Layout, tuple[Value, ...]]:
+    """A layout that stays inside the bytes of `x`, read as `dtype`, and the offset input that it needs, if any."""
+    size, room = checked_size(shape, dtype.itemsize), x.nbytes // dtype.itemsize
     if len(strides) != len(shape):
         raise ShapeError(f"shape has {len(shape)} dimensions but strides has {len(strides)}")
     if offset is not None and not (offset.weak and offset.dtype == INT64):
@@ -89,42 +91,62 @@ def _region(x: Value, offset: Value | None, shape: Shape, strides: Shape) -> tup
         return Layout.contiguous(shape), ()
     layout = Layout(shape, strides)
     low, high = layout.span()
-    if high - low > x.size:
-        raise IndexingError(f"shape {shape} with strides {strides} reaches outside the {x.size} elements of x")
+    if high - low > room:
+        raise IndexingError(f"shape {shape} with strides {strides} reaches outside the {room} elements of x")
     start = x.trace.lift(0) if offset is None else offset
-    x.trace.require(start, -low, x.size - high, "the offset of this view")
-    if offset is None or high - low == x.size:
+    x.trace.require(start, -low, room - high, "the offset of this view")
+    if offset is None or high - low == room:
         return Layout(shape, strides, -low), ()
     return layout, (offset,)
 
 
 @op
-def view(x: Value, offset: Value | None = None, *, shape: Dims, strides: Dims) -> Value:
-    """Element (i, j, ...) is element offset + i * strides[0] + j * strides[1] + ... of the flattened x."""
-    layout, moved = _region(x, offset, shape, strides)
-    flat = x if x.layout.is_contiguous() and x.size == x.base.size else x.dense()
-    return x.trace.emit("view", (flat.base, *moved), x.dtype, shape, layout) if moved else flat.view(layout)
+def view(x: Value, offset: Value | None = None, *, shape: Dims, strides: Dims, dtype: DTypeName | None = None) -> Value:
+    """Element (i, j, ...) is element offset + i * strides[0] + j * strides[1] + ... of the flattened x.
+
+    With `dtype`, the bytes of x are read as that dtype.
+    """
+    dtype = x.dtype if dtype is None else dtype
+    stored = UINT8 if dtype == BOOL != x.dtype else dtype  # any byte may lie there
+    layout, moved = _region(x, offset, shape, strides, stored)
+    base = x.memory()
+    result = x.trace.emit("view", (base, *moved), stored, shape, layout) if moved else base.view(layout, stored)
+    return astype(result, dtype=dtype)
 
 
-def _written(base: Value, values: Value, layout: Layout, moved: tuple[Value, ...] = ()) -> Value:
+def written(base: Value, values: Value, layout: Layout, moved: tuple[Value, ...] = ()) -> Value:
+    """`update`, unchecked. The layout counts elements of the values' dtype."""
     if layout.size == 0:
         return base
-    if layout.size == base.size and layout.is_contiguous():
+    if layout.size == base.size and values.dtype == base.dtype and layout.is_contiguous():
         return reshape(broadcast_to(values, shape=layout.shape), shape=base.shape)
-    return base.trace.emit("update", (base.dense(), values, *moved), base.dtype, base.shape, layout)
+    memory = base.memory()
+    result = base.trace.emit("update", (memory, values, *moved), memory.dtype, memory.shape, layout)
+    return result.view(Layout.contiguous(base.shape), base.dtype)
 
 
 @op
-def update(x: Value, values: Value, offset: Value | None = None, *, shape: Dims, strides: Dims) -> Value:
+def update(
+    x: Value, values: Value, offset: Value | None = None, *, shape: Dims, strides: Dims, dtype: DTypeName | None = None
+) -> Value:
     """x, with values written to the elements that `view` would read. They are broadcast and converted."""
-    layout, moved = _region(x, offset, shape, strides)
-    if layout.may_overlap():
+    dtype = x.dtype if dtype is None else dtype
+    if x.dtype == BOOL != dtype:
+        raise DTypeError(f"cannot write {dtype} over the bytes of a bool tensor")
+    layout, moved = _region(x, offset, shape, strides, dtype)
+    # One value for all does not depend on the order of the writes.
+    if layout.may_overlap() and (values.size > 1 or any(dim > 1 and not step for dim, step in zip(shape, strides))):
         raise ShapeError("cannot write through a view whose elements share memory, such as a broadcast")
+    return written(x, astype(fitted(values, shape), dtype=dtype), layout, moved)
+
+
+def fitted(values: Value, shape: Shape) -> Value:
+    """Values that can be assigned to that shape, without the leading axes of size 1 that NumPy lets them have."""
     spare = values.ndim - len(shape)
     if spare > 0 and set(values.shape[:spare]) == {1}:
         values = reshape(values, shape=values.shape[spare:])
     values.layout.broadcast(shape)
-    return _written(x, astype(values, dtype=x.dtype), layout, moved)
+    return values
 
 
 @op
@@ -143,7 +165,7 @@ def concat(*arrays: Value, axis: int | None = 0) -> Value:
     whole, start = result.layout, 0
     for array in arrays:
         stop = start + array.shape[axis]
-        result = _written(result, astype(array, dtype=dtype), whole.slice(axis, slice(start, stop)))
+        result = written(result, astype(array, dtype=dtype), whole.slice(axis, slice(start, stop)))
         start = stop
     return result
 
@@ -155,27 +177,3 @@ def stack(*arrays: Value, axis: int = 0) -> Value:
         if array.shape != arrays[0].shape:
             raise ShapeError(f"shapes {arrays[0].shape} and {array.shape} differ")
     return concat(*[expand_dims(array, axis=axis) for array in arrays], axis=axis)
-
-
-@op
-def wrap_index(indices: Value, *, size: Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]) -> Value:
-    """Indices into an axis of the given size, as int64 counted from its start. One out of range is an error."""
-    if indices.dtype not in INTEGERS:
-        raise DTypeError(f"indices must be integers, not {indices.dtype}")
-    if size == 0 and indices.size:
-        raise IndexingError("cannot take from an axis of size 0")
-    if indices.dtype == UINT64:
-        indices = minimum(indices, indices.trace.lift((1 << 63) - 1))
-    indices = astype(indices, dtype=INT64)
-    indices = indices.trace.emit("bounded", (indices,), INT64, indices.shape, (-size, size - 1, "index"))
-    return where(indices < 0, indices + size, indices)
-
-
-@op
-def take(x: Value, indices: Value, *, axis: int | None = None) -> Value:
-    """The slices of x at the given indices along an axis, or with None, elements of the flattened x."""
-    if axis is None:
-        x, axis = reshape(x, shape=(-1,)), 0
-    axis = normalize_axis(axis, x.ndim)
-    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
-    return x.trace.emit("take", (x, wrap_index(indices, size=x.shape[axis])), x.dtype, shape, axis)

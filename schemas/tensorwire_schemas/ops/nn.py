@@ -8,7 +8,7 @@ from ..errors import DTypeError, ShapeError
 from ..layout import normalize_axis
 from ..trace import Value
 from .creation import diagonal_offsets
-from .elementwise import abs, astype, erf, exp, log, maximum, sqrt, square, tanh, where, widened
+from .elementwise import abs, astype, erf, exp, expm1, log, maximum, sqrt, square, tanh, where, widened
 from .linalg import matmul
 from .movement import matrix_transpose
 from .reductions import max, mean, sum
@@ -40,6 +40,14 @@ def silu(x: Value) -> Value:
     """x * sigmoid(x)."""
     wide = _floating(x)
     return astype(wide * sigmoid(wide), dtype=x.dtype)
+
+
+@op
+def elu(x: Value, alpha: Value | None = None) -> Value:
+    """x where it is not negative, and alpha * (exp(x) - 1) elsewhere. alpha defaults to 1."""
+    wide = _floating(x)
+    below = expm1(wide) if alpha is None else astype(alpha, dtype=wide.dtype) * expm1(wide)
+    return astype(where(wide < 0, below, wide), dtype=x.dtype)
 
 
 @op

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from .. import __version__
 from ..buffer import Spec
+from ..bundle import OutputView, pack
+from ..dtypes import NAMES, as_dtype
 from ..errors import ArgumentError, TensorwireError, UnknownOpError, explain, quoted
 from ..trace import OPERATORS, Bound, Trace, Value
 
@@ -78,6 +80,19 @@ class Signature(NamedTuple):
     result: Spec
     bounds: tuple[Bound, ...]
     """The ranges of the scalar operands. `slot` is the operand's position."""
+    slots: tuple[OutputView, ...] | None
+    """If the result is a bundle."""
+
+    def encode(self) -> tuple[Any, ...]:
+        slots = self.slots and [(NAMES[slot.dtype], slot.shape, slot.name) for slot in self.slots]
+        return NAMES[self.result.dtype], self.result.shape, self.bounds, slots
+
+    @classmethod
+    def decode(
+        cls, dtype: str, shape: tuple[int, ...], bounds: Sequence[Any], slots: Sequence[Any] | None
+    ) -> "Signature":
+        places = pack([Spec(as_dtype(s[0]), s[1]) for s in slots], [s[2] for s in slots]) if slots else None
+        return cls(Spec(as_dtype(dtype), shape), tuple([Bound(*bound) for bound in bounds]), places)
 
 
 @functools.lru_cache(maxsize=8192)
@@ -89,4 +104,4 @@ def infer(name: str, params: tuple[tuple[str, Any], ...], *operands: Spec | str)
         for slot, operand in enumerate(operands)
     ]
     result = lookup(name).apply(trace, inputs, dict(params))
-    return Signature(Spec(result.dtype, result.shape), tuple(trace.bounds))
+    return Signature(Spec(result.dtype, result.shape), tuple(trace.bounds), trace.slots.get(result))

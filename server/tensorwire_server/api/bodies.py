@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -39,6 +40,7 @@ _SYNONYMS = {
     "application/x-msgpack": MSGPACK,
     "application/vnd.msgpack": MSGPACK,
 }
+_REFUSED = re.compile(r";\s*q=0\.?0*\s*$")
 _NPY_HEADER_BYTES = 1 << 14
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -64,7 +66,7 @@ def content_type(request: Request, offered: Sequence[str]) -> str:
 
 def accepted(request: Request, offered: Sequence[str]) -> str:
     """The first offered type that the caller lists, or else JSON."""
-    listed = map(_media_type, request.headers.get("accept", "").split(","))
+    listed = [_media_type(item) for item in request.headers.get("accept", "").split(",") if not _REFUSED.search(item)]
     return next((name for name in listed if name in offered), JSON)
 
 

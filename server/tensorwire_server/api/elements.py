@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire_schemas.buffer import TensorBuffer, TensorDescriptor, bytes_of
+from tensorwire_schemas.buffer import bytes_of
+from tensorwire_schemas.descriptor import TensorDescriptor
 from tensorwire_schemas.dtypes import (
     BOOL,
     COMPLEX,
@@ -20,6 +21,7 @@ from tensorwire_schemas.dtypes import (
     integer_range,
 )
 from tensorwire_schemas.errors import DescriptorError, DTypeError, RangeError, ShapeError, quoted
+from tensorwire_schemas.host import TensorBuffer
 from tensorwire_schemas.layout import Shape, checked_size
 
 from .models import TensorBody

@@ -65,6 +65,11 @@ Input = Annotated[
     Discriminator(_input_kind),
 ]
 
+Keep = Annotated[
+    Annotated[list[str], Tag("ids")] | Annotated[dict[str, Name], Tag("names")],
+    Discriminator(lambda value: "names" if isinstance(value, dict) else "ids"),
+]
+
 
 class GraphNode(Strict):
     id: str
@@ -91,7 +96,7 @@ class RunBody(Strict):
     inputs: dict[str, Input] = {}
     nodes: Annotated[list[GraphNode], Field(max_length=MAX_NODES, fail_fast=True)] = []
     fetch: list[str] = Field([], description="Ids whose values the answer carries.")
-    keep: list[str] | dict[str, Name] = Field([], description="Ids to get handles for, or a name for each id to save.")
+    keep: Keep = Field([], description="Ids to get handles for, or a name for each id to save.")
 
 
 class TensorInfo(BaseModel):

@@ -98,8 +98,9 @@ class Stream(asyncio.BufferedProtocol):
                 return
             try:
                 chunk = next(self._outbox[0], None)
-            except DeviceError as error:
-                self._session.service.fail(error)
+            except TensorwireError as error:
+                if isinstance(error, DeviceError):
+                    self._session.service.fail(error)
                 return self._transport.abort()
             if chunk is None:
                 self._outbox.popleft()

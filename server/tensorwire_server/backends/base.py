@@ -25,6 +25,8 @@ class Target(NamedTuple):
     gemm_dtypes: frozenset[DType]
     slice_work: int
     """Element operations that take about 5 ms."""
+    thread_work: int
+    """Those that one thread of a custom kernel may make: seconds' worth."""
 
 
 class Memory(NamedTuple):

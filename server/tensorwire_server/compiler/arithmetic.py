@@ -1,4 +1,4 @@
-"""The primitives that the kernel language lacks: narrow floats, and powers of integers."""
+"""The primitives that the kernel language lacks: narrow floats, powers of integers, and unchecked operands."""
 
 from tensorwire_schemas.dtypes import (
     BFLOAT16,
@@ -9,6 +9,7 @@ from tensorwire_schemas.dtypes import (
     FLOAT64,
     INTEGERS,
     NARROW,
+    SIGNED,
     UINT8,
     UINT16,
     UINT32,
@@ -86,6 +87,8 @@ def compute(op: str, operands: list[Term], source: DType, dtype: DType) -> Term:
     """An elementwise primitive whose last operand has the dtype `source`, and whose result has `dtype`."""
     if op == "cast":
         return convert(operands[0], source, dtype)
+    if op == "bitcast":
+        return operands[0].bits(dtype)
     if op == "pow" and dtype in INTEGERS:
         return _integer_power(*operands)
     builder = operands[0].builder
@@ -93,3 +96,21 @@ def compute(op: str, operands: list[Term], source: DType, dtype: DType) -> Term:
         return builder.apply(op, *operands)
     result = builder.apply(op, *[_widen(operand, source) for operand in operands])
     return result if dtype == BOOL else _narrow(result, dtype)
+
+
+def guarded(op: str, a: Term, b: Term, dtype: DType, known: float | None) -> Term:
+    """`compute` for any operands: dividing an integer by zero gives 0, and a long shift moves all the bits out.
+
+    `known` is the value of `b`, if it is a constant.
+    """
+    last = dtype.itemsize * 8 - 1
+    if dtype in INTEGERS and op in ("divide", "fmod") and (known is None or known <= 0):
+        by_zero = b.call("equal", 0)
+        negates = b.call("equal", -1) if dtype in SIGNED else by_zero
+        result = a.call(op, (by_zero | negates).choose(1, b))
+        return result if op == "fmod" else by_zero.choose(0, negates.choose(0 - a, result))
+    if op in ("left_shift", "right_shift") and (known is None or not 0 <= known <= last):
+        within = (b >= 0) & (b <= last)
+        result = a.call(op, within.choose(b, last))
+        return result if op == "right_shift" and dtype in SIGNED else within.choose(result, 0)
+    return compute(op, [a, b], dtype, dtype)

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from tensorwire_schemas.dtypes import BOOL, INT64, DType
+from tensorwire_schemas.dtypes import BOOL, INT64, UINT64, DType
 from tensorwire_schemas.kernel import (
     COMPARISONS,
     Accumulator,
@@ -14,6 +14,7 @@ from tensorwire_schemas.kernel import (
     Buffer,
     Check,
     Const,
+    Kernel,
     Load,
     Loop,
     Statement,
@@ -60,6 +61,10 @@ class Term:
         assert isinstance(typed, Term)
         return self.builder.apply("where", self, typed.like(yes), typed.like(no))
 
+    def below(self, stop: "Term") -> "Term":
+        """Whether this int64 is from 0 up to, but not including, `stop`."""
+        return self.cast(UINT64) < stop.cast(UINT64)
+
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
@@ -85,8 +90,16 @@ class Builder:
     def var(self, dtype: DType) -> Var:
         return Var(next(self._ids), dtype)
 
-    def buffer(self, dtype: DType, size: int | None = None) -> Buffer:
-        return Buffer(next(self._ids), dtype, size)
+    def buffer(self, dtype: DType, size: int | None = None, private: bool = False) -> Buffer:
+        return Buffer(next(self._ids), dtype, size, private)
+
+    def parameter(self, kernel: Kernel, dtype: DType = INT64) -> Term:
+        kernel.params.append(var := self.var(dtype))
+        return Term(self, var)
+
+    def grid(self, kernel: Kernel) -> contextlib.AbstractContextManager["OpenLoop"]:
+        """The loop over tasks. Its bounds are the last two parameters, so that a long launch can run in pieces."""
+        return self.loop("grid", self.parameter(kernel), self.parameter(kernel))
 
     def _place(self, key: object, depth: int, dtype: DType, make: Callable[[Var], Statement]) -> Term:
         body, seen = self._scopes[depth]
@@ -105,18 +118,34 @@ class Builder:
         depth = max([operand.depth for operand in operands])
         return self._place((op, args, dtype), depth, dtype, lambda out: Apply(out, op, args))
 
-    def load(self, buffer: Buffer, index: Term) -> Term:
-        return self._place((buffer, index.var), index.depth, buffer.dtype, lambda out: Load(out, buffer, index.var))
+    def copy(self, term: Term) -> Term:
+        """The value that a carried term has now."""
+        return self.const(True, BOOL).choose(term, term)
 
-    def store(self, buffer: Buffer, index: Term, value: Term) -> None:
-        self._scopes[-1][0].append(Store(buffer, index.var, value.var))
+    def load(self, buffer: Buffer, index: Term, mask: Term | None = None) -> Term:
+        depth, flag = (index.depth, None) if mask is None else (max(index.depth, mask.depth), mask.var)
+        return self._place(
+            (buffer, index.var, flag), depth, buffer.dtype, lambda out: Load(out, buffer, index.var, flag)
+        )
+
+    def reload(self, buffer: Buffer, index: Term, mask: Term | None = None) -> Term:
+        """A load that happens here, for memory that changes."""
+        depth = len(self._scopes) - 1
+        return self._place(
+            object(), depth, buffer.dtype, lambda out: Load(out, buffer, index.var, mask.var if mask else None)
+        )
+
+    def store(self, buffer: Buffer, index: Term, value: Term, mask: Term | None = None) -> None:
+        self._scopes[-1][0].append(Store(buffer, index.var, value.var, mask.var if mask else None))
 
     def check(self, ok: Term, fault: Buffer, value: Term) -> None:
         self._scopes[-1][0].append(Check(ok.var, fault, value.var))
 
     @contextlib.contextmanager
-    def loop(self, kind: Literal["grid", "lanes", "serial"], start: Term, stop: Term) -> Iterator["OpenLoop"]:
-        statement = Loop(kind, self.var(INT64), start.var, stop.var)
+    def loop(
+        self, kind: Literal["grid", "lanes", "serial"], start: Term, stop: Term, fence: bool = False
+    ) -> Iterator["OpenLoop"]:
+        statement = Loop(kind, self.var(INT64), start.var, stop.var, fence=fence)
         self._scopes.append((statement.body, {}))
         loop = OpenLoop(self, statement, len(self._scopes) - 1)
         yield loop
@@ -131,9 +160,17 @@ class OpenLoop:
         self.index = Term(builder, statement.index, depth)
         self.assignments: list[Assign] = []
 
-    def accumulate(self, start: Term, combine: str, step: Callable[[Term], Term]) -> Term:
-        """Carries a value from `start` through `step`. The result is for use after the loop."""
+    def carry(self, start: Term, combine: str = "") -> Term:
+        """A value that starts as `start`, and in later iterations is what `assign` made it."""
         var = self._builder.var(start.dtype)
         self._statement.accumulators.append(Accumulator(var, start.var, combine))
-        self.assignments.append(Assign(var, step(Term(self._builder, var, self._depth)).var))
-        return Term(self._builder, var, self._depth - 1)
+        return Term(self._builder, var, self._depth)
+
+    def assign(self, carried: Term, value: Term) -> Term:
+        """The result is for use after the loop."""
+        self.assignments.append(Assign(carried.var, value.var))
+        return Term(self._builder, carried.var, self._depth - 1)
+
+    def accumulate(self, start: Term, combine: str, step: Callable[[Term], Term]) -> Term:
+        carried = self.carry(start, combine)
+        return self.assign(carried, step(carried))

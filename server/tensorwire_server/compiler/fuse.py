@@ -15,7 +15,7 @@ from tensorwire_schemas.kernel import MATH
 from tensorwire_schemas.layout import Layout, Shape, row_major
 from tensorwire_schemas.trace import Value
 
-from .prepare import ELEMENTWISE, reduction_domain
+from .prepare import ELEMENTWISE, UNFUSED, WRITES, reduction_domain
 
 Map = tuple[int, ...]
 """The domain axis of each dimension, or -1 for one of size 1."""
@@ -59,7 +59,7 @@ def _is_partial(value: Value) -> bool:
 
 
 def _needs_library(value: Value) -> bool:
-    return value.op == "matmul" or value.dtype in COMPLEX or (bool(value.inputs) and value.inputs[0].dtype in COMPLEX)
+    return value.op in UNFUSED or any([each.dtype in COMPLEX for each in (value, *value.inputs[:2])])
 
 
 def operand_map(operand: Value, axes: Map) -> Map:
@@ -81,7 +81,7 @@ def _sources(layout: Layout, base: Shape) -> Map | None:
 
 def map_through(view: Value, axes: Map) -> Map | None:
     """The map under which a view reads its base, or None if it needs the base in memory."""
-    sources = _sources(view.params, view.inputs[0].shape)
+    sources = _sources(view.params, view.base.shape) if view.dtype == view.base.dtype else None
     return None if sources is None else tuple([axes[i] if i >= 0 else -1 for i in sources])
 
 
@@ -99,6 +99,7 @@ class Fusion:
         self._row_lengths: dict[Value, Shape] = {}
         """For a value computed from a reduction's result, the lengths that were reduced."""
         self._uses: dict[Value, dict[Group, Map | None]] = {}
+        self._overwritten = {value.inputs[0]: value.index for value in reversed(values) if value.op in WRITES}
         for value in values:
             if value not in apart:
                 self._survey(value)
@@ -126,7 +127,7 @@ class Fusion:
             self._row_lengths[value] = _lengths(value)
         elif op == "view" or (op in ELEMENTWISE and not _needs_library(value)):
             operands = value.inputs
-            if op == "view" and _sources(value.params, operands[0].shape) is None:
+            if op == "view" and map_through(value, value.shape) is None:
                 return
             for operand in operands:
                 if operand in self._row_lengths and operand.size == value.size:
@@ -142,7 +143,8 @@ class Fusion:
         group = Group(value, _needs_library(value))
         if group.library:
             for operand in value.inputs[:2] if value.op == "update" else value.inputs:
-                self._use(group, operand, None)
+                if value.op != "kernel" or operand.op != "scalar" or operand is value.inputs[0]:
+                    self._use(group, operand, None)
             return group
         shape = value.params.shape if value.op == "update" else value.shape[1:] if group.parts else value.shape
         group.stores[value] = axes = group.add_axes(shape)
@@ -155,6 +157,10 @@ class Fusion:
         """Whether the value can join the group. If so, the group has the reduced axes that it needs."""
         if value.op == "update" or _is_partial(value) or _needs_library(value) or group.weight > _MAX_WEIGHT:
             return False
+        for base in [operand.base for operand in value.inputs]:
+            # Reading it after a write to it would make that write copy it.
+            if value.index < self._overwritten.get(base, -1) < group.root.index and value.size <= base.size:
+                return False
         missing = tuple([axis for axis in range(len(group.extents)) if axis not in axes])
         if value.op != "reduce" and not missing:
             return True

@@ -13,8 +13,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from tensorwire_schemas.dtypes import FLOAT64, FLOATS, INT64, DType, integer_range
-from tensorwire_schemas.kernel import Buffer, Kernel, Var
+from tensorwire_schemas.dtypes import FLOAT64, FLOATS, INT64, DType
+from tensorwire_schemas.kernel import Buffer, Kernel, Var, identity
 
 from ..backends.base import Target
 from .arithmetic import compute, convert, storage
@@ -38,7 +38,7 @@ class _Lowering:
         self.kernel = Kernel(params, [], b.body)
         self.buffers = {i: param for i, param in enumerate(params) if isinstance(param, Buffer)}
         self.numbers = {i: Term(b, param) for i, param in enumerate(params) if isinstance(param, Var)}
-        tasks, *sizes = (self.numbers[i] for i in range(recipe.sizes, len(params)))
+        sizes = [self.numbers[i] for i in range(recipe.sizes, len(params))]
         rank = recipe.outer + recipe.reduced
         self.extents, (self.rows, self.columns), self.parts = (
             sizes[:rank],
@@ -50,7 +50,7 @@ class _Lowering:
         """Each finished reduction: its value for the row, or the scratch that holds it for each column."""
         self.ranges = [(self.zero, extent) for extent in self.extents]
         self.part = self.zero
-        with b.loop("grid", self.zero, tasks) as grid:
+        with b.grid(self.kernel) as grid:
             point = self.locate(grid.index)
             if recipe.mode == "elementwise":
                 self.nest(point, [], recipe.stores)
@@ -168,8 +168,7 @@ class _Lowering:
 
     def identity(self, reduction: int) -> Term:
         dtype = self.recipe.expressions[reduction].dtype
-        low, high = (-math.inf, math.inf) if dtype in FLOATS else integer_range(dtype)
-        return self.b.const({"add": 0, "multiply": 1, "maximum": low, "minimum": high}[self.combine(reduction)], dtype)
+        return self.b.const(identity(self.combine(reduction), dtype), dtype)
 
     def fold(self, loop: OpenLoop, reduction: int, terms: list[Term]) -> Term:
         combine = self.combine(reduction)

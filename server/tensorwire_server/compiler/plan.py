@@ -1,7 +1,8 @@
 """A plan: the steps that compute a graph, with every decision made but the addresses and the scalars."""
 
+import itertools
 import operator
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,23 +11,28 @@ from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import FLOAT64, INT64, UINT8, UINT64, DType
 from tensorwire_schemas.errors import OutOfMemoryError, TensorwireError
 from tensorwire_schemas.graph import Expansion
+from tensorwire_schemas.kernel import Kernel
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.trace import Value
 
-from ..backends.base import Backend, Compiled, Memory, Region
+from ..backends.base import Backend, Compiled, Grid, Launch, Memory, Region, Target
 from ..cache import Cache
-from ..failures import Faults, out_of_bounds
+from ..failures import Faults, fault
 from ..memory import Pool, Tensor
 from ..reference import evaluate
+from . import custom, scatter
 from .fuse import Fusion
 from .lower import lower
 from .placement import Effects, Home, Placement
-from .prepare import live, prepare
+from .prepare import WRITES, live, prepare
 from .recipe import Address, Argument, FaultWord, KernelCall, describe
 
 Frame = list[Any]
 """The request's integers, then its floats, then the plan's constants and addresses."""
 Step = Callable[[Frame, list[Memory]], None]
+
+_OWN_KERNELS = {"scatter": scatter, "kernel": custom}
+_MAX_PIECES = 4096
 
 
 class Place(NamedTuple):
@@ -59,13 +65,15 @@ class Compiler:
         calls: list[tuple[Value, KernelCall | None, Compiled | None]] = []
         for group in fusion.groups:
             yield
-            if group.library:
+            own = _OWN_KERNELS.get(group.root.op)
+            if group.library and own is None:
                 calls.append((group.root, None, None))
                 continue
-            call = describe(group, fusion, target)
+            call = describe(group, fusion, target) if own is None else own.describe(group.root, target)
             kernel = self.kernels.get(call.recipe)
             if kernel is None:
-                kernel = self.backend.compile(lower(call.recipe, target))
+                write: Callable[[Any, Target], Kernel] = lower if own is None else own.lower
+                kernel = self.backend.compile(write(call.recipe, target))
                 self.kernels.put(call.recipe, kernel)
                 self.compiled += 1
             calls.append((group.root, call, kernel))
@@ -73,7 +81,7 @@ class Compiler:
 
 
 def _effects(root: Value, call: KernelCall | None) -> Effects:
-    base = root.inputs[0] if root.op == "update" else None
+    base = root.inputs[0] if root.op in WRITES else None
     if call is None:
         operands = root.inputs if base is None else root.inputs[:2]
         reusable = [] if base is None or operands[1].base is base else [base]
@@ -84,11 +92,7 @@ def _effects(root: Value, call: KernelCall | None) -> Effects:
         if value is root and base is not None:
             writes[value] = [base] if call.reads.get(base, set()) <= {walk} else []
         else:
-            writes[value] = [
-                old
-                for old, walks in call.reads.items()
-                if walks == {walk} and (old.size, old.dtype.itemsize) == (value.size, value.dtype.itemsize)
-            ]
+            writes[value] = [old for old, walks in call.reads.items() if walks == {walk} and old.nbytes == value.nbytes]
     fallible = any(type(argument) is FaultWord for argument in call.arguments)
     return Effects({*call.reads, *([] if base is None else [base])}, writes, fallible)
 
@@ -128,27 +132,30 @@ class Plan:
 
         self._template: Frame = []
         self._addresses: dict[tuple[int, int], int] = {}
-        self._checks: dict[Value, int] = {}
+        self._checks: dict[FaultWord, int] = {}
         self._slices: list[list[Step]] = [[]]
         self._checked_after = -1
         self.launches = len(calls)
         self.work = 0
         budget = slice_work = backend.target.slice_work
         for i, (root, call, kernel) in enumerate(calls):
-            work = slice_work // 1000 + (_library_work(root) if call is None else call.grid.work)
-            steps = []
-            if root.op == "update" and self._homes[root] is not self._homes[root.inputs[0]]:
-                steps.append(self._copy(root))
-                work += root.size
-            steps.append(self._library(root) if call is None or kernel is None else self._kernel(call, kernel))
-            if self._slices[-1] and (work > budget or i == placement.commit + 1):
-                self._slices.append([])
-                budget = slice_work
-            self._slices[-1] += steps
+            steps: list[tuple[Step, int]] = []
+            if root.op in WRITES and self._homes[root] is not self._homes[root.inputs[0]]:
+                steps.append((self._copy(root), root.size))
+            if call is None or kernel is None:
+                steps.append((self._library(root), _library_work(root)))
+            else:
+                steps += self._pieces(call, kernel)
+            budget = 0 if i == placement.commit + 1 else budget
+            for step, work in steps:
+                work += slice_work // 1000
+                if self._slices[-1] and work > budget:
+                    self._slices.append([])
+                budget = (budget if self._slices[-1] else slice_work) - work
+                self._slices[-1].append(step)
+                self.work += work
             if i == placement.commit:
                 self._checked_after = len(self._slices) - 1
-            budget -= work
-            self.work += work
         self._patches = [(slot, root, offset) for (root, offset), slot in self._addresses.items()]
         self._tiny = self.work <= slice_work // 50
 
@@ -167,9 +174,9 @@ class Plan:
         """The argument's position in the frame."""
         if isinstance(argument, Address):
             root, offset = self._locate(argument.value)
-            key = root, offset + argument.offset * argument.value.dtype.itemsize
+            key = root, offset + argument.offset
         elif isinstance(argument, FaultWord):
-            key = -1, 16 * self._checks.setdefault(argument.check, len(self._checks))
+            key = -1, 16 * self._checks.setdefault(argument, len(self._checks))
         elif isinstance(argument, Value):
             return int(argument.params) + (self._ints if argument.dtype == FLOAT64 else 0)
         else:
@@ -183,12 +190,18 @@ class Plan:
         root, offset = self._locate(value.base)
         shape, strides, start = value.params if written else value.layout
         moved = value.inputs[2:] if written else value.inputs[1:] if value.op == "view" else ()
-        layout = Layout(shape, strides, start + offset // value.dtype.itemsize)
-        return Place(root, value.dtype, layout, moved[0].params if moved else None)
+        dtype = value.inputs[1].dtype if written else value.dtype
+        layout = Layout(shape, strides, start + offset // dtype.itemsize)
+        return Place(root, dtype, layout, moved[0].params if moved else None)
 
-    def _kernel(self, call: KernelCall, kernel: Compiled) -> Step:
-        launch, arguments = kernel(call.grid), operator.itemgetter(*map(self._slot, call.arguments))
-        return lambda frame, _: launch(arguments(frame))
+    def _pieces(self, call: KernelCall, kernel: Compiled) -> Iterator[tuple[Step, int]]:
+        """A launch and its work; or for a long one, several, so that other requests get turns."""
+        (tasks, lanes, work), target = call.grid, self._backend.target
+        slots = [*map(self._slot, call.arguments)]
+        count = max(min(tasks // target.tasks, work // (4 * target.slice_work), _MAX_PIECES), 1)
+        for first, stop in itertools.pairwise([tasks * i // count for i in range(count + 1)]):
+            launch = kernel(Grid(stop - first, lanes, work // count))
+            yield _step(launch, operator.itemgetter(*slots, self._constant(first), self._constant(stop))), work // count
 
     def _copy(self, update: Value) -> Step:
         copy, new, old = self._backend.copy, self._place(update), self._place(update.inputs[0])
@@ -243,10 +256,14 @@ class Plan:
             finally:
                 self._backend.synchronize()
             if number == self._checked_after and self._checks:
-                words = zip(self._checks, pool.download(roots[-1]).tolist())
-                if errors := {check: out_of_bounds(check, found) for check, (failed, found) in words if failed}:
+                words = [*zip(self._checks, pool.download(roots[-1]).tolist())][::-1]
+                if errors := {word.check: fault(word.check, found, word.kind) for word, (bad, found) in words if bad}:
                     raise Faults(errors)
         return [Tensor(spec, roots[root].block) for spec, root in self._outputs]
+
+
+def _step(launch: Launch, arguments: Callable[[Frame], Any]) -> Step:
+    return lambda frame, _: launch(arguments(frame))
 
 
 def _library_work(value: Value) -> int:

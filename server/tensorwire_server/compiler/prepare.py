@@ -18,7 +18,11 @@ from ..backends.base import Target, blas_order
 LARGE = 1 << 16
 """Elements from which the shape of the work matters. Smaller kernels do not vary with their sizes."""
 
-ELEMENTWISE = ARITHMETIC | {"cast", "where", "bounded"}
+ELEMENTWISE = ARITHMETIC | {"cast", "bitcast", "where", "bounded"}
+UNFUSED = frozenset({"matmul", "sort", "argsort", "scatter", "kernel"})
+"""Primitives that are a step of their own, with their operands in memory."""
+WRITES = frozenset({"update", "scatter", "kernel"})
+"""Primitives that change a part of their first operand, where it lies if nothing needs it later."""
 
 _MIN_PART = 1 << 12
 
@@ -38,8 +42,15 @@ def prepare(trace: Trace, outputs: Sequence[Value], target: Target) -> set[Value
     trace.forget()
     needed = set(live(values, outputs))
     apart: set[Value] = set()
+    late = _late_reads([value for value in values if value in needed and value.size], outputs)
+    saved: dict[Value, Value] = {}
     for value in values:
         if value in needed and value.size:
+            if saved and value.op != "view":
+                value.inputs = tuple([saved.get(operand, operand) for operand in value.inputs])
+            for view in late.get(value, ()):
+                saved[view] = _saved(view)
+                apart.add(saved[view].base)
             if value.op == "update" and _reads_elsewhere(value):
                 # Computing the new elements first costs their size; otherwise the whole base is copied.
                 written = value.inputs[1]
@@ -55,6 +66,39 @@ def prepare(trace: Trace, outputs: Sequence[Value], target: Target) -> set[Value
     return apart
 
 
+def _late_reads(values: Sequence[Value], outputs: Sequence[Value]) -> dict[Value, dict[Value, None]]:
+    """For a write: the views of the old value that are read after it, if copying those is the cheaper way."""
+    writes: dict[Value, Value] = {}
+    late: dict[Value, dict[Value, None]] = {}
+    for value in values:
+        if writes and value.op != "view":
+            for operand in value.inputs:
+                if operand.base in writes:
+                    late.setdefault(writes[operand.base], {})[operand] = None
+        if value.op in WRITES:
+            writes.setdefault(value.inputs[0], value)
+    kept = {output.base for output in outputs}
+    return {
+        write: views
+        for write, views in late.items()
+        if write.inputs[0] not in kept
+        and sum([_distinct(view.layout).size * view.dtype.itemsize for view in views]) < write.nbytes
+    }
+
+
+def _distinct(layout: Layout) -> Layout:
+    """Without the repeats that broadcasting made."""
+    return layout._replace(shape=tuple([dim if stride else 1 for dim, stride in zip(*layout[:2])]))
+
+
+def _saved(view: Value) -> Value:
+    """The view's elements, in a copy that is made now."""
+    trace, layout = view.trace, _distinct(view.layout)
+    source = trace.new("view", view.inputs, view.dtype, layout.shape, layout)
+    copy = trace.new("cast", (source,), view.dtype, layout.shape)
+    return copy.view(copy.layout.broadcast(view.shape))
+
+
 def _reads_elsewhere(update: Value) -> bool:
     """Whether a short search finds that the new elements come from other places in the same tensor."""
     base, written, *offset = update.inputs
@@ -66,7 +110,7 @@ def _reads_elsewhere(update: Value) -> bool:
         if value.base is base:
             if (value.layout, list(value.inputs[1:])) != (update.params, offset):
                 return True
-        elif value.index > base.index and value.op not in ("matmul", "update"):
+        elif value.index > base.index and value.op not in UNFUSED | WRITES:
             pending += value.inputs
     return False
 
@@ -122,7 +166,7 @@ def _leading_layout(operands: Sequence[Value]) -> Layout:
     """The layout of the memory that a reduction will mostly read, going by its largest operands."""
     shape = reduction_domain(operands)
     for _ in range(32):
-        value = max(operands, key=lambda x: math.prod([d for d, s in zip(x.shape, x.layout.strides) if s]))
+        value = max(operands, key=lambda x: _distinct(x.layout).size)
         if value.shape != shape:
             break
         if value.op not in ELEMENTWISE:
@@ -142,7 +186,8 @@ def _reduction(like: Value, operands: tuple[Value, ...], combine: str, axes: Sha
         tasks = like.size // width * -(-width // target.column_tile[1])
         runs = merge_axes([shape[i] for i in axes], [[strides[i] for i in axes]])
         longest = max((dim for dim, _ in runs), default=1)
-        parts = min(-(-target.tasks // tasks), longest // 64, math.prod(shape) // tasks // _MIN_PART)
+        wanted = target.tasks * (1 + math.prod(shape) // target.slice_work)  # a long kernel runs in slices
+        parts = min(-(-wanted // tasks), longest // 64, math.prod(shape) // tasks // _MIN_PART)
         if parts > 1:
             operands = (trace.new("reduce", operands, dtype, (parts, *like.shape), (combine, axes, parts)),)
             combine, axes = "add" if combine == "dot" else combine, (0,)

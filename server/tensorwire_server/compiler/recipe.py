@@ -1,6 +1,7 @@
 """Describes a group as a recipe, which is free of sizes and so keys the kernel cache, and its arguments."""
 
 import math
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal, NamedTuple
 
 from tensorwire_schemas.dtypes import FLOAT64, INT64, DType
@@ -44,7 +45,7 @@ class Recipe(NamedTuple):
     params: tuple[tuple[DType, bool], ...]
     """The dtype of each, and whether it is a buffer. The last are `sizes`."""
     sizes: int
-    """The first of: the tasks, each axis's extent, the tile's rows and columns, the parts and their length."""
+    """The first of: each axis's extent, the tile's rows and columns, the parts and their length."""
     mode: Mode
     outer: int
     reduced: int
@@ -60,12 +61,14 @@ class Address(NamedTuple):
 
     value: Value
     offset: int
+    """In bytes."""
 
 
 class FaultWord(NamedTuple):
-    """An argument: where a `bounded` value reports."""
+    """An argument: where a `bounded` value reports, or a custom kernel reports one kind of fault."""
 
     check: Value
+    kind: int = 0
 
 
 Argument = Address | FaultWord | Value | Number
@@ -78,16 +81,30 @@ class Walk(NamedTuple):
     offset: int
     moved: Value | None
     strides: Shape
+    itemsize: int
     indirect: bool = False
 
 
 class KernelCall(NamedTuple):
-    recipe: Recipe
+    recipe: Hashable
+    """All that the kernel's code depends on."""
     arguments: list[Argument]
+    """All but the bounds of the grid."""
     grid: Grid
     reads: dict[Value, set[Walk]]
     writes: dict[Value, Walk | None]
     """The walk of each result, or None if a read along it could still see the write."""
+
+
+def anywhere(operands: Iterable[Value]) -> dict[Value, set[Walk]]:
+    """The `reads` of a kernel that may read any element of these at any time."""
+    return {operand.base: {Walk(0, None, (), 0, indirect=True)} for operand in operands}
+
+
+def located(value: Value) -> list[Argument]:
+    """A value's address, and the offset in elements that comes with the request."""
+    moved = value.inputs[1:] if value.op == "view" else ()
+    return [Address(value.base, value.layout.offset * value.dtype.itemsize), *(moved or [0])]
 
 
 def describe(group: Group, fusion: Fusion, target: Target) -> KernelCall:
@@ -120,22 +137,22 @@ class _Description:
     def number(self, argument: Value | Number, dtype: DType) -> int:
         return self.add("number", dtype, (), self.param(argument, FLOAT64 if dtype == FLOAT64 else INT64))
 
-    def walk(self, layout: Layout, moved: tuple[Value, ...], axes: Map) -> Walk:
+    def walk(self, layout: Layout, moved: tuple[Value, ...], axes: Map, dtype: DType) -> Walk:
         strides = [0] * len(self.group.extents)
         for axis, stride in zip(axes, layout.strides):
             if axis >= 0:
                 strides[axis] += stride
-        return Walk(layout.offset, moved[0] if moved else None, tuple(strides))
+        return Walk(layout.offset, moved[0] if moved else None, tuple(strides), dtype.itemsize)
 
-    def access(self, value: Value, walk: Walk) -> int:
-        pointer = self.param(Address(value, walk.offset), value.dtype, buffer=True)
+    def access(self, value: Value, walk: Walk, dtype: DType) -> int:
+        pointer = self.param(Address(value, walk.offset * dtype.itemsize), dtype, buffer=True)
         self.accesses.append((pointer, None if walk.moved is None else self.param(walk.moved), walk.strides))
         return len(self.accesses) - 1
 
     def load(self, value: Value, axes: Map, indirect: tuple[int, ...] = ()) -> int:
-        walk = self.walk(value.layout, value.inputs[1:] if value.op == "view" else (), axes)
+        walk = self.walk(value.layout, value.inputs[1:] if value.op == "view" else (), axes, value.dtype)
         self.reads.setdefault(value.base, set()).add(walk._replace(indirect=True) if indirect else walk)
-        return self.add("load", value.dtype, indirect, self.access(value.base, walk))
+        return self.add("load", value.dtype, indirect, self.access(value.base, walk, value.dtype))
 
     def operand(self, value: Value, axes: Map) -> int:
         """The expression for a value that a member uses. Only cheap values, which are shallow, recurse."""
@@ -161,7 +178,7 @@ class _Description:
         if op in ("scalar", "const"):
             return self.number(value if op == "scalar" else value.params, value.dtype)
         if op == "iota":
-            self.accesses.append((None, None, self.walk(value.layout, (), axes).strides))
+            self.accesses.append((None, None, self.walk(value.layout, (), axes, INT64).strides))
             return self.add("load", INT64, (), len(self.accesses) - 1)
         if op == "take":
             (source, indices), axis = inputs, value.params
@@ -185,10 +202,11 @@ class _Description:
         walks, stores = {}, []
         for value, axes in group.stores.items():
             if value.op == "update":
-                walks[value] = self.walk(value.params, value.inputs[2:], axes)
+                layout, moved, dtype = value.params, value.inputs[2:], value.inputs[1].dtype
             else:
-                walks[value] = self.walk(Layout.contiguous(value.shape[len(value.shape) - len(axes) :]), (), axes)
-            stores.append((self.computed[value], self.access(value, walks[value])))
+                layout, moved, dtype = Layout.contiguous(value.shape[len(value.shape) - len(axes) :]), (), value.dtype
+            walks[value] = self.walk(layout, moved, axes, dtype)
+            stores.append((self.computed[value], self.access(value, walks[value], dtype)))
         inner = {value for value, walk in walks.items() if any(walk.strides[axis] for axis in group.reduced)}
         writes = {
             value: walk if value in inner or not (inner or group.parts) else None for value, walk in walks.items()
@@ -203,7 +221,7 @@ class _Description:
             for i, (pointer, offset, _) in enumerate(self.accesses)
         ])  # fmt: skip
         sizes = len(self.params)
-        for size in (loops.tasks, *[dim for dim, _ in axes_found], *loops.tile, *loops.parts):
+        for size in (*[dim for dim, _ in axes_found], *loops.tile, *loops.parts):
             self.param(size)
         recipe = Recipe(
             tuple(self.params), sizes, loops.mode, len(loops.outer), len(loops.reduced), bool(group.parts),

@@ -41,6 +41,7 @@ class CpuBackend:
             transpose_tile=(128, 32),
             gemm_dtypes=frozenset({FLOAT32, FLOAT64}),
             slice_work=20_000_000 * self._threads,
+            thread_work=1 << 31,
         )
 
     def describe(self) -> dict[str, str]:

@@ -76,11 +76,20 @@ def _exp(x: Term) -> Term:
     return vanishes.choose(0, p.call("fma", scale, scale) * _power_of_two(n - half, x.dtype))
 
 
+def _moderate_expm1(x: Term) -> Term:
+    n, p = _split_exp(x)
+    scale = _power_of_two(n, x.dtype)
+    return p.call("fma", scale, scale - 1)
+
+
+def _expm1(x: Term) -> Term:
+    near = _moderate_expm1((x < -40).choose(-40, _at_most(x, 40))).call("copysign", x)
+    return (x > 40).choose(_exp(x), near)
+
+
 def _tanh(x: Term) -> Term:
     size = _at_most(x.call("abs"), 20)
-    n, p = _split_exp(size + size)
-    scale = _power_of_two(n, x.dtype)
-    grown = p.call("fma", scale, scale - 1)
+    grown = _moderate_expm1(size + size)
     return (grown / (grown + 2)).call("copysign", x)
 
 
@@ -110,6 +119,6 @@ def _erf(x: Term) -> Term:
 
 APPROXIMATIONS: dict[tuple[str, DType], Callable[[Term], Term]] = {
     (name, dtype): function
-    for name, function in {"exp": _exp, "tanh": _tanh, "log": _log}.items()
+    for name, function in {"exp": _exp, "expm1": _expm1, "tanh": _tanh, "log": _log}.items()
     for dtype in _FORMATS
 } | {("erf", FLOAT32): _erf}

@@ -45,6 +45,9 @@ class _Renderer:
         self.block = "%entry"
         self.held: dict[Var | Buffer, _Held] = {}
         self.assigned: dict[Var, str] = {}
+        # A masked-off scalar goes to one of these, which spares a branch.
+        self.spare = {kind: ir.emit("alloca i64") for kind in (Load, Store)}
+        ir.lines.append(f"  store i64 0, ptr {self.spare[Load]}")
         for buffer in kernel.scratch:
             self.held[buffer] = _Held(ir.emit(f"alloca {ir_type(buffer.dtype)}, i64 {buffer.size}, align 64"))
         for slot, param in enumerate(kernel.params):
@@ -108,27 +111,33 @@ class _Renderer:
             name = self.ir.apply(op, [self.wide(arg) for arg in args], args[-1].dtype, out.dtype, self.width)
             self.held[out] = _Held(name, "vector")
 
-    def address(self, buffer: Buffer, index: Var) -> tuple[str, bool]:
-        """A typed pointer to neighbouring elements, or a vector of pointers and True."""
+    def access(self, statement: Load | Store, width: int) -> tuple[str, str | None]:
+        """The operands that say where: a pointer, or a vector of them; then the mask, if the access needs one."""
+        buffer, index, mask = statement.buffer, statement.index, statement.mask
         name, kind = self.held[index]
-        width = self.width if kind == "vector" else 1
-        element = f"i{buffer.dtype.itemsize * 8}"
-        pointer = self.ir.emit(f"getelementptr {element}, ptr {self.held[buffer].name}, {ir_type(INT64, width)} {name}")
-        return (f"<{width} x ptr> align 1 {pointer}", True) if width > 1 else (f"ptr {pointer}, align 1", False)
-
-    @property
-    def all_lanes(self) -> str:
-        return f"{ir_type(BOOL, self.width)} splat (i1 true)"
+        scattered = width > 1 and kind != "ramp"
+        place = f"{ir_type(INT64, width)} {self.wide(index)}" if scattered else f"i64 {name}"
+        pointer = self.ir.emit(f"getelementptr i{buffer.dtype.itemsize * 8}, ptr {self.held[buffer].name}, {place}")
+        if width == 1 and mask is not None:
+            pointer = self.ir.emit(
+                f"select i1 {self.held[mask].name}, ptr {pointer}, ptr {self.spare[type(statement)]}"
+            )
+        if width == 1 or (mask is None and not scattered):
+            return f"ptr {pointer}, align 1", None
+        flags = f"{ir_type(BOOL, width)} {'splat (i1 true)' if mask is None else self.wide(mask)}"
+        return f"{f'<{width} x ptr>' if scattered else 'ptr'} align 1 {pointer}", flags
 
     def load(self, statement: Load) -> None:
         out = statement.out
-        width = 1 if self.held[statement.index].kind == "uniform" else self.width
+        kinds = {self.held[var].kind for var in (statement.index, statement.mask) if var is not None}
+        width = 1 if kinds == {"uniform"} else self.width
         kind = ir_type(UINT8 if out.dtype == BOOL else out.dtype, width)
-        address, scattered = self.address(statement.buffer, statement.index)
-        if scattered:
-            name = self.ir.emit(f"call {kind} @llvm.masked.gather({address}, {self.all_lanes}, {kind} poison)")
-        else:
+        address, flags = self.access(statement, width)
+        if flags is None:
             name = self.ir.emit(f"load {kind}, {address}")
+        else:
+            how = "load" if address.startswith("ptr") else "gather"
+            name = self.ir.emit(f"call {kind} @llvm.masked.{how}({address}, {flags}, {kind} zeroinitializer)")
         if out.dtype == BOOL:
             name = self.ir.emit(f"icmp ne {kind} {name}, zeroinitializer")
         self.held[out] = _Held(name, "vector" if width > 1 else "uniform")
@@ -137,11 +146,11 @@ class _Renderer:
         value, dtype = self.wide(statement.value), statement.value.dtype
         if dtype == BOOL:
             value, dtype = self.ir.apply("cast", [value], BOOL, UINT8, self.width), UINT8
-        assert self.width == 1 or self.held[statement.index].kind != "uniform", "every lane writes one element"
-        address, scattered = self.address(statement.buffer, statement.index)
+        address, flags = self.access(statement, self.width)
         typed = f"{ir_type(dtype, self.width)} {value}, {address}"
+        how = "store" if address.startswith("ptr") else "scatter"
         self.ir.lines.append(
-            f"  call void @llvm.masked.scatter({typed}, {self.all_lanes})" if scattered else f"  store {typed}"
+            f"  store {typed}" if flags is None else f"  call void @llvm.masked.{how}({typed}, {flags})"
         )
 
     def check(self, statement: Check) -> None:
@@ -168,9 +177,11 @@ class _Renderer:
         self.block = name
 
     def loop(self, loop: Loop) -> None:
-        start, stop = (
-            ("%first", "%stop") if loop.kind == "grid" else (self.held[loop.start].name, self.held[loop.stop].name)
-        )
+        start, stop = self.held[loop.start].name, self.held[loop.stop].name
+        if loop.kind == "grid":
+            start, stop = (self.ir.emit(f"add i64 {start}, {bound}") for bound in ("%first", "%stop"))
+        elif self.held[loop.stop].kind != "uniform":
+            stop = self.ir.join_lanes("maximum", self.wide(loop.stop), INT64, self.width)
         carried = loop.accumulators
         if loop.kind != "lanes":
             self.repeat(loop, start, stop, 1, "uniform")

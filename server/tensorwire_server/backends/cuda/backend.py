@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorwire_schemas.codec import Sink
 from tensorwire_schemas.dtypes import UINT8
-from tensorwire_schemas.errors import DeviceError
+from tensorwire_schemas.errors import DeviceError, OutOfMemoryError
 from tensorwire_schemas.kernel import Kernel
 
 from ..base import Compiled, Grid, Launch, Memory, Region, Target
@@ -21,14 +21,14 @@ from .cublas import DATA_TYPES, Cublas
 from .render import MAX_THREADS, render
 
 STAGING_BYTES = 4 << 20
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, and CUDA_ERROR_OUT_OF_MEMORY
 
 
 class _Guard:
-    """Selects the device, and turns CuPy's errors into DeviceError.
+    """Selects the device, and turns CuPy's errors into ours.
 
-    A thread starts on device 0, and any thread may allocate or transfer. Most errors leave the context
-    unusable, so the server then exits.
+    A thread starts on device 0, and any thread may allocate or transfer. A lack of memory fails one request.
+    Most other errors leave the context unusable, so the server then exits.
     """
 
     def __init__(self, cupy: Any, index: int) -> None:
@@ -43,7 +43,8 @@ class _Guard:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, self._errors):
-            raise DeviceError(f"CUDA failed: {error}") from None
+            full = getattr(error, "status", None) == _OUT_OF_MEMORY
+            raise (OutOfMemoryError if full else DeviceError)(f"CUDA failed: {error}") from None
 
 
 class CudaBackend:
@@ -75,6 +76,7 @@ class CudaBackend:
             transpose_tile=(32, 64),
             gemm_dtypes=frozenset(DATA_TYPES),
             slice_work=50_000_000 * processors,
+            thread_work=1 << 27,
         )
 
     def describe(self) -> dict[str, str]:

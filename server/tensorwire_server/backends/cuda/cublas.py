@@ -10,7 +10,7 @@ from ctypes import c_int, c_longlong, c_void_p
 from typing import Any
 
 from tensorwire_schemas.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
-from tensorwire_schemas.errors import DeviceError
+from tensorwire_schemas.errors import ArgumentError, DeviceError, OutOfMemoryError
 from tensorwire_schemas.layout import merge_axes
 
 from ..base import Region, blas_order
@@ -20,6 +20,7 @@ _COMPUTE_32F, _COMPUTE_64F = 68, 70
 _DEFAULT_ALGORITHM = -1
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _MAX_BATCH = 65535
+_RECOVERABLE = {3: OutOfMemoryError, 15: ArgumentError}  # ALLOC_FAILED and NOT_SUPPORTED
 
 _MATRIX = [c_void_p, c_int, c_int, c_longlong]  # address, data type, pitch, batch stride
 SIGNATURES: dict[str, list[Any]] = {
@@ -57,7 +58,7 @@ class Cublas:
 
     def _call(self, name: str, *args: object) -> None:
         if status := getattr(self._library, name)(*args):
-            raise DeviceError(f"{name} failed with cuBLAS status {status}")
+            raise _RECOVERABLE.get(status, DeviceError)(f"{name} failed with cuBLAS status {status}")
 
     def version(self) -> str:
         number = c_int()

@@ -160,16 +160,27 @@ def _loop(loop: Loop, in_lanes: bool) -> list[str]:
     lines.append("}")
     if lanes:
         lines += [line for accumulator in loop.accumulators for line in _block_reduction(accumulator)]
-        if _touches_scratch(loop.body):
+        if loop.fence or _touches_scratch(loop.body):
             lines.append("__syncthreads();")
     return lines
 
 
 def _touches_scratch(body: list[Statement]) -> bool:
     return any(
-        _touches_scratch(s.body) if isinstance(s, Loop) else isinstance(s, Load | Store) and s.buffer.size is not None
+        _touches_scratch(s.body) if isinstance(s, Loop) else isinstance(s, Load | Store) and _is_shared(s.buffer)
         for s in body
     )
+
+
+def _is_shared(buffer: Buffer) -> bool:
+    return buffer.size is not None and not buffer.private
+
+
+def _place(buffer: Buffer, index: Var) -> str:
+    """A thread holds its own lanes of a private buffer: in a register, unless there are more lanes than threads."""
+    if not buffer.private:
+        return f"{_name(buffer)}[{_name(index)}]"
+    return f"{_name(buffer)}[{f'{_name(index)} / {MAX_THREADS}' if (buffer.size or 0) > MAX_THREADS else 0}]"
 
 
 def _statements(body: list[Statement], in_lanes: bool) -> list[str]:
@@ -181,13 +192,18 @@ def _statements(body: list[Statement], in_lanes: bool) -> list[str]:
             case Apply(out, op, args):
                 text = _expression(op, [_name(arg) for arg in args], args[-1].dtype, out.dtype)
                 lines.append(f"const {_type(out.dtype)} {_name(out)} = {text};")
-            case Load(out, buffer, index):
-                lines.append(f"const {_type(out.dtype)} {_name(out)} = {_name(buffer)}[{_name(index)}];")
-            case Store(buffer, index, source):
-                guard = "" if in_lanes else "if (threadIdx.x == 0) "
-                lines.append(f"{guard}{_name(buffer)}[{_name(index)}] = {_name(source)};")
+            case Load(out, buffer, index, None):
+                lines.append(f"const {_type(out.dtype)} {_name(out)} = {_place(buffer, index)};")
+            case Load(out, buffer, index, Var() as mask):
+                lines.append(f"{_type(out.dtype)} {_name(out)}{{}};")
+                lines.append(f"if ({_name(mask)}) {_name(out)} = {_place(buffer, index)};")
+            case Store(buffer, index, source, mask):
+                guard = ("" if in_lanes else "if (threadIdx.x == 0) ") + (f"if ({_name(mask)}) " if mask else "")
+                lines.append(f"{guard}{_place(buffer, index)} = {_name(source)};")
             case Check(ok, fault, source):
-                lines.append(f"if (!{_name(ok)}) {{ {_name(fault)}[0] = 1; {_name(fault)}[1] = {_name(source)}; }}")
+                # The other threads may have loaded their operand after the first overwrote it with its result.
+                failed = f"{'' if in_lanes else 'threadIdx.x == 0 && '}!{_name(ok)}"
+                lines.append(f"if ({failed}) {{ {_name(fault)}[0] = 1; {_name(fault)}[1] = {_name(source)}; }}")
             case Assign(var, source):
                 lines.append(f"{_name(var)} = {_name(source)};")
             case Loop():
@@ -199,7 +215,12 @@ def render(kernel: Kernel) -> str:
     params = [
         f"{_element(p)}* {_name(p)}" if isinstance(p, Buffer) else f"{_type(p.dtype)} {_name(p)}" for p in kernel.params
     ]
-    lines = [f"__shared__ {_element(buffer)} {_name(buffer)}[{buffer.size}];" for buffer in kernel.scratch]
+    lines = [
+        f"{_element(buffer)} {_name(buffer)}[{-(-(buffer.size or 0) // MAX_THREADS)}];"
+        if buffer.private
+        else f"__shared__ {_element(buffer)} {_name(buffer)}[{buffer.size}];"
+        for buffer in kernel.scratch
+    ]
     body = "\n".join(f"  {line}" for line in lines + _statements(kernel.body, in_lanes=False))
     source = f'extern "C" __global__ void __launch_bounds__({MAX_THREADS}) kernel({", ".join(params)}) {{\n{body}\n}}\n'
     return ("#include <cuda_fp16.h>\n" if "__half" in source else "") + _PRELUDE + source

@@ -1,0 +1,110 @@
+"""What a kernel function is given first: its thread's place in the launch, control flow, and block operations."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from numpy.typing import DTypeLike
+
+from tensorwire_schemas.dtypes import FLOAT32, FLOATS, INT64, as_dtype
+from tensorwire_schemas.ssa import instructions as ssa
+
+from ._arguments import integer
+from ._erased import IO, ErasedTensor, Memory
+from ._lines import Line, Listing, Term, Variable
+
+
+def _unary(op: str) -> Callable[[Thread, Term], Line]:
+    def method(self: Thread, x: Term) -> Line:
+        line = self._listing.lift(x)
+        return (line if line.dtype in FLOATS else line * 1.0).apply(op)
+
+    method.__doc__ = f"C's {op} of each scalar."
+    return method
+
+
+def _binary(op: str) -> Callable[[Thread, Term, Term], Line]:
+    def method(self: Thread, x1: Term, x2: Term) -> Line:
+        return self._listing.binary(op, x1, x2)
+
+    method.__doc__ = f"NumPy's {op} of each pair of scalars."
+    return method
+
+
+def _block(op: str) -> Callable[[Thread, Term], Line]:
+    def method(self: Thread, x: Term) -> Line:
+        line = self._listing.lift(x)
+        return self._listing.each(lambda part: ssa.ReduceLocal(op, part, line.dtype), line.dtype, line)
+
+    method.__doc__ = f"The {op} over the block's threads, given to each. It is also a barrier."
+    return method
+
+
+class Thread:
+    """The function runs once, in Python, and what it does with this object runs in every thread of every block."""
+
+    def __init__(self, listing: Listing, block_dim: int) -> None:
+        self._listing = listing
+        self.block_dim = block_dim
+        """Threads in a block, as a Python int."""
+        self.thread_idx = listing.scalar(ssa.Special("ThreadIdx", INT64), INT64)
+        self.block_idx = listing.scalar(ssa.Special("BlockIdx", INT64), INT64)
+        self.grid_dim = listing.scalar(ssa.Special("GridDim", INT64), INT64)
+        self.index = self.block_idx * block_dim + self.thread_idx
+        """The thread's number among all the launch's."""
+
+    def range(self, start: Term, stop: Term | None = None, step: Term = 1) -> Iterator[Line]:
+        """A loop, for a `for` statement without `break`. The step is positive, and the counter an int64."""
+        listing = self._listing
+        lo, up = (listing.index(bound) for bound in ((0, start) if stop is None else (start, stop)))
+        if isinstance(step, int):
+            first, last, stride = lo, up, step
+        else:  # a step that is not positive never ends, so it gets a length that is refused
+            lo, step = lo.apply("id"), listing.index(step).apply("id")  # the body may assign to them
+            turns = self.select(step > 0, listing.binary("div", up - lo - 1, step) + 1, (1 << 63) - 1)
+            first, last, stride = listing.index(0), self.select(lo < up, turns, 0), 1
+        with listing.region(ssa.Range(first.parts[0], last.parts[0], stride, 0)) as line:
+            counter = Line(listing, (line,), INT64)
+            yield counter if isinstance(step, int) else lo + counter * step
+
+    def when(self, condition: Term) -> contextlib.AbstractContextManager[object]:
+        """A `with` block that runs in the threads for which the condition is not zero."""
+        return self._listing.when(condition)
+
+    def select(self, condition: Term, yes: Term, no: Term) -> Line:
+        """`yes` where the condition is not zero, and `no` elsewhere. Both are computed."""
+        return self._listing.select(condition, yes, no)
+
+    def line(self, *scalars: Term) -> Line:
+        """The scalars, or the scalars of the lines, as one line."""
+        lines = [line.get() if isinstance(line, Variable) else line for line in self._listing.unify(*scalars)]
+        return Line(self._listing, [part for line in lines for part in line.parts], lines[0].dtype)
+
+    def variable(self, initial: Term, dtype: DTypeLike | None = None, width: int | None = None) -> Variable:
+        """A value that loops and conditions can change. From a Python number it is int64 or float32."""
+        line = self._listing.lift(initial)
+        natural = FLOAT32 if line.weak and line.dtype in FLOATS else line.dtype
+        return Variable(self._listing.fitted(line, natural if dtype is None else as_dtype(dtype), width or len(line)))
+
+    def shared(self, lines: int, dtype: DTypeLike, n: int = 1) -> ErasedTensor:
+        """Memory that the block's threads share, of that many lines of width n. It starts as zeros."""
+        kind = as_dtype(dtype)
+        line = self._listing.emit(ssa.DefineLocal(integer(lines) * integer(n), kind))
+        return ErasedTensor(Memory(self._listing, line, kind), n, IO.ReadWrite)
+
+    def barrier(self) -> None:
+        """Waits until every thread of the block is here, and can see what the others have written."""
+        self._listing.emit(ssa.Barrier())
+
+    block_sum, block_max, block_min = _block("sum"), _block("max"), _block("min")
+
+    maximum, minimum, copysign = _binary("maximum"), _binary("minimum"), _binary("copysign")
+    atan2, hypot = _binary("atan2"), _binary("hypot")
+    sqrt, exp, expm1, erf = _unary("sqrt"), _unary("exp"), _unary("expm1"), _unary("erf")
+    log, log1p, log2, log10 = _unary("log"), _unary("log1p"), _unary("log2"), _unary("log10")
+    floor, ceil, trunc, rint = _unary("floor"), _unary("ceil"), _unary("trunc"), _unary("rint")
+    sin, cos, tan = _unary("sin"), _unary("cos"), _unary("tan")
+    asin, acos, atan = _unary("asin"), _unary("acos"), _unary("atan")
+    sinh, cosh, tanh = _unary("sinh"), _unary("cosh"), _unary("tanh")
+    asinh, acosh, atanh = _unary("asinh"), _unary("acosh"), _unary("atanh")

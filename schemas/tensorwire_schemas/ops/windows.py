@@ -1,0 +1,91 @@
+"""Sliding windows over the last two axes, and pooling."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Annotated
+
+from pydantic import Field
+
+from ..dtypes import BOOL, COMPLEX, FLOATS, integer_range
+from ..errors import DTypeError, ShapeError
+from ..layout import Layout
+from ..trace import Number, Value
+from .creation import filled
+from .elementwise import add, astype, maximum, real, widened
+from .movement import written
+from .pieces import part
+from .reductions import max, sum
+from .table import op
+
+Step = Annotated[int, Field(ge=1, lt=1 << 31)]
+Margin = Annotated[int, Field(ge=0, lt=1 << 31)]
+Steps = Step | tuple[Step, Step]
+Margins = Margin | tuple[Margin, Margin]
+Pair = tuple[int, int]
+
+UNROLLED_TAPS = 49
+"""A window up to this size is a term for each tap, which fuses into one elementwise kernel."""
+
+
+def pair(value: int | Pair) -> Pair:
+    return (value, value) if isinstance(value, int) else value
+
+
+def require_rank(x: Value, rank: int, what: str) -> None:
+    if x.ndim != rank:
+        raise ShapeError(f"{what} needs {rank} dimensions, not shape {x.shape}")
+
+
+def padded(x: Value, margins: tuple[Pair, ...], fill: Number = 0) -> Value:
+    """x, with elements before and after each of its last axes."""
+    axes = range(x.ndim - len(margins), x.ndim)
+    shape = x.shape[: axes[0]] + tuple([before + x.shape[i] + after for i, (before, after) in zip(axes, margins)])
+    inside = [slice(before, before + x.shape[i]) for i, (before, _) in zip(axes, margins)]
+    return written(filled(x, fill, shape), x, part(Layout.contiguous(shape), axes, inside)) if shape != x.shape else x
+
+
+def windows(x: Value, size: Pair, stride: Pair, dilation: Pair = (1, 1)) -> Value:
+    """A view of shape (batch, channels, *size, rows, columns)."""
+    shape, strides, offset = x.layout
+    reach = [(taps - 1) * gap + 1 for taps, gap in zip(size, dilation)]
+    if 0 in size or any(needed > dim for needed, dim in zip(reach, shape[2:])):
+        raise ShapeError(f"a window that spans {tuple(reach)} does not fit in {shape[2:]}, padding included")
+    counts = [(dim - needed) // step + 1 for dim, needed, step in zip(shape[2:], reach, stride)]
+    steps = [
+        base * step if dim > 1 else 0 for base, step, dim in zip(strides[2:] * 2, dilation + stride, (*size, *counts))
+    ]
+    return x.view(Layout((*shape[:2], *size, *counts), (*strides[:2], *steps), offset))
+
+
+def tap(x: Value, axes: tuple[int, ...], index: tuple[int, ...]) -> Value:
+    """x at one index of some of its axes."""
+    return x.view(part(x.layout, axes, [slice(i, i + 1) for i in index]).squeeze(axes))
+
+
+def _pool(
+    x: Value, size: Steps, stride: Steps | None, padding: Margins, fill: Number,
+    combine: Callable[[Value, Value], Value], reduce: Callable[..., Value],
+) -> Value:  # fmt: skip
+    require_rank(x, 4, "the input")
+    size = rows, columns = pair(size)
+    seen = windows(padded(x, tuple([(margin, margin) for margin in pair(padding)]), fill), size, pair(stride or size))
+    if rows * columns > UNROLLED_TAPS:
+        return reduce(widened(seen), axis=(2, 3))
+    return functools.reduce(combine, [widened(tap(seen, (2, 3), (i, j))) for i in range(rows) for j in range(columns)])
+
+
+@op
+def max_pool2d(x: Value, *, kernel_size: Steps, stride: Steps | None = None, padding: Margins = 0) -> Value:
+    """The largest element of each window of (batch, channels, rows, columns). The stride defaults to the window."""
+    lowest = -math.inf if real(x).dtype in FLOATS else False if x.dtype == BOOL else integer_range(x.dtype)[0]
+    wide = widened(x) if x.dtype.itemsize == 1 else x  # float8 has no infinity to pad with
+    return astype(_pool(wide, kernel_size, stride, padding, lowest, maximum, max), dtype=x.dtype)
+
+
+@op
+def avg_pool2d(x: Value, *, kernel_size: Steps, stride: Steps | None = None, padding: Margins = 0) -> Value:
+    """The mean of each window of (batch, channels, rows, columns), in which padding counts as zeros."""
+    if x.dtype not in FLOATS | COMPLEX:
+        raise DTypeError(f"the mean of {x.dtype} elements is not {x.dtype}; convert them to a float first")
+    return astype(_pool(x, kernel_size, stride, padding, 0, add, sum) / math.prod(pair(kernel_size)), dtype=x.dtype)

@@ -1,0 +1,79 @@
+"""The kernel of the `scatter` primitive. It goes along the axis in order, so duplicates give the same result each time."""
+
+import contextlib
+from typing import NamedTuple
+
+from tensorwire_schemas.dtypes import INT64, DType
+from tensorwire_schemas.kernel import Kernel
+from tensorwire_schemas.trace import Value
+
+from ..backends.base import Grid, Target
+from .arithmetic import storage
+from .builder import Builder, Term
+from .recipe import Address, Argument, KernelCall, anywhere, located
+
+
+class Scatter(NamedTuple):
+    index_dtype: DType
+    dtype: DType
+    combine: str
+    wide: bool
+    """Whether the lanes are many, and so go inside the loop along the axis."""
+    steps: tuple[int | None, ...]
+    """Along the lanes, for the target, the indices and the values: 0, 1, or None for a parameter."""
+
+
+def describe(root: Value, target: Target) -> KernelCall:
+    _, indices, values, check = root.inputs
+    outer, count, inner = indices.shape
+    size = root.nbytes // values.dtype.itemsize // (outer * inner)
+    strides = [(size * inner, inner, 1), indices.layout.strides, values.layout.strides]
+    if inner == 1 and outer >= target.min_lanes >= 32:  # a device with such wide lanes would idle without them
+        outer, inner, strides = inner, outer, [row[::-1] for row in strides]
+    tile = min(inner, target.chunk, max(-(-inner * outer // target.tasks // 64) * 64, 256))
+    arguments: list[Argument] = []
+    places: list[list[Argument]] = [[Address(root, 0), 0], located(indices), located(values)]
+    for place, row in zip(places, strides):
+        arguments += *place, *row
+    steps = tuple([row[2] if row[2] in (0, 1) else None for row in strides])
+    grid = Grid(outer * -(-inner // tile), tile, 8 * indices.size)
+    recipe = Scatter(indices.dtype, values.dtype, root.params, inner >= 64, steps)
+    return KernelCall(
+        recipe, [*arguments, size, count, inner, tile], grid, anywhere([indices, values, check]), {root: None}
+    )
+
+
+def lower(recipe: Scatter, target: Target) -> Kernel:
+    b = Builder()
+    kernel = Kernel([], [], b.body)
+    buffers, numbers = [], []
+    for dtype in (recipe.dtype, recipe.index_dtype, recipe.dtype):
+        buffers.append(buffer := b.buffer(storage(dtype)))
+        kernel.params.append(buffer)
+        numbers.append([b.parameter(kernel) for _ in range(4)])
+    size, count, inner, tile = (b.parameter(kernel) for _ in range(4))
+    result, indices, values = buffers
+
+    with b.grid(kernel) as grid:
+        tiles = (inner + tile - 1) / tile
+        row, first = grid.index / tiles, grid.index % tiles * tile
+
+        def place(operand: int, along: Term, lane: Term) -> Term:
+            (offset, down, step, across), known = numbers[operand], recipe.steps[operand]
+            start = offset + row * down + along * step
+            return start if known == 0 else start + (lane if known == 1 else lane * across)
+
+        across_lanes = b.loop("lanes", first, (first + tile).call("minimum", inner))
+        along_axis = b.loop("serial", b.const(0), count)
+        with contextlib.ExitStack() as loops:
+            if recipe.wide:
+                along, lanes = loops.enter_context(along_axis), loops.enter_context(across_lanes)
+            else:
+                lanes, along = loops.enter_context(across_lanes), loops.enter_context(along_axis)
+            index = b.load(indices, place(1, along.index, lanes.index)).cast(INT64)
+            value, inside = b.load(values, place(2, along.index, lanes.index)), index.below(size)
+            position = place(0, index, lanes.index)
+            if recipe.combine == "add":
+                value = b.reload(result, position, inside) + value
+            b.store(result, position, value, inside)
+    return kernel
