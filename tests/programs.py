@@ -178,8 +178,10 @@ class Program:
         self.both("where", lambda xp, c, a, b: xp.where(c, a, b), condition, x, y)
 
     def cast(self):
-        dtype = self.pick(DTYPES)
-        self.both(f"astype {dtype}", lambda _, x: x.astype(dtype), self.real(), oracle=lambda _, x: convert(x, dtype))
+        dtype, source = self.pick(DTYPES), self.real()
+        if dtype == tw.complex64 and source.local.dtype in FLOATS and self.device.name != "cpu":
+            dtype = tw.complex128  # CuPy flushes complex64's denormals
+        self.both(f"astype {dtype}", lambda _, x: x.astype(dtype), source, oracle=lambda _, x: convert(x, dtype))
 
     def view(self):
         x = self.array()

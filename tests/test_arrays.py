@@ -176,9 +176,19 @@ def add_to(x, value):
         (lambda x: x[:0].max(), ValueError, "empty"),
         (bool, ValueError, "not one value"),
         (lambda x: iter(x[0, 0, 0]), TypeError, "0-d"),
-        (lambda x: write_to(tw.broadcast_to(x, (2, 3, 4, 5)), ..., 1), ValueError, "share memory"),
+        (lambda x: write_to(tw.broadcast_to(x, (2, 3, 4, 5))[0], 0, 1), ValueError, "read-only"),
         (lambda x: write_to(x, 0, tw.ones(4)), ValueError, "broadcast"),
-        (lambda x: write_to(x, [0, 1], 1), ValueError, "use slices"),
+        (lambda x: write_to(x, [0, 1], tw.ones((3, 4, 5))), ValueError, "broadcast"),
+        (lambda x: write_to(x.astype(int), 0, float("nan")), ValueError, "does not fit"),
+        (lambda x: write_to(x.astype("uint8"), 0, 300.0), OverflowError, "300"),
+        (lambda x: write_to(x.astype("uint8"), (0, 0), [300] * 5), OverflowError, "300"),
+        (lambda x: x.astype("i8"), TypeError, "int8 to candle but int64 to NumPy"),
+        (lambda x: tw.asarray([1], "u8"), TypeError, "uint8 to candle but uint64 to NumPy"),
+        (lambda x: x + np.ma.masked_array([1.0], [True]), TypeError, "mask"),
+        (lambda x: x + [[1], [2, 3]], ValueError, "cannot make an array"),  # noqa: RUF005
+        (lambda x: x[::0], ValueError, "zero"),
+        (lambda x: x[1.5:], TypeError, "integers"),
+        (lambda x: x.sum(axis=2**70), OverflowError, "64 bits"),
         (lambda x: add_to(x.astype(int), 0.5), TypeError, "float64"),
         (lambda x: add_to(x[0], x), ValueError, "shape"),
         (lambda x: tw.concat([x, x[0]]), ValueError, "differ"),
@@ -210,3 +220,63 @@ def test_arrays_of_two_connections_do_not_mix(server, dev):
             x + y
         assert_same((tw.asarray(x, device=other) + y).numpy(), A + np.ones(5))
     assert tw.ones(1).device is dev
+
+
+def assign(key, values):
+    def program(xp, x):
+        x[key(xp, x) if callable(key) else key] = values(x) if callable(values) else values
+        return x
+
+    return program
+
+
+def double_where(xp, x):
+    x[x > 17] *= 2
+    return x
+
+
+def write_through_a_computed_index(xp, x):
+    row = x[x[:, 0, 0].argmax()]
+    row += 10
+    x[x[:, 1, 1].argmin(), 2, 2] = -1
+    return x
+
+
+def running_totals(xp, x):
+    total, totals = x.sum() * 0, []
+    for i in range(3):
+        total += x[i, 0, 1]
+        totals.append(total)
+    count = (x > 3).sum()
+    count /= 2
+    kept = xp.zeros((), dtype=x.dtype)
+    alias = kept
+    kept += 1
+    return xp.stack([*totals, count.astype(x.dtype), alias])
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        assign([0, 2, 0], 7),
+        assign((slice(None), [0, 1]), lambda x: x[:, [1, 0]]),
+        assign(([[0], [-1]], slice(None, None, -2), [1, 4, 1]), lambda x: x[0, :2, 0]),
+        assign((slice(1, None), [3, 0], [-1, 2]), [[1, 2], [3, 4]]),
+        assign(lambda xp, x: (..., xp.asarray([4, -5])), lambda x: x[None, ..., :2] + 1),
+        assign(lambda xp, x: x[:, :, 0] > 25, np.arange(5)),
+        assign([], 1),
+        assign(0, 2**70),
+        double_where,
+        write_through_a_computed_index,
+        running_totals,
+        lambda xp, x: assign(lambda xp, y: y > 1, 0)(xp, x[1, 1, 1, ...]),
+        lambda xp, x: xp.stack([np.sum(x), np.max(x), np.mean(x), np.std(x, dtype="f8").astype("f4").clip(0, 9)]),
+        lambda xp, x: x.astype("u1").clip(-1, 300),
+        lambda xp, x: xp.stack(divmod(x, 7)),
+        lambda xp, x: xp.flip(xp.reshape([1, 2, 3, 4], (2, 2))) + xp.zeros_like([1, 2]),
+        lambda xp, x: xp.isfinite(xp.asarray([1j, complex(1, np.inf), complex(np.nan, 0)])),
+    ],
+)
+def test_programs_behave_as_in_numpy(each, program):
+    with np.errstate(all="ignore"):
+        assert_same(program(tw, tw.asarray(A, device=each)).numpy(), program(np, A.copy()))

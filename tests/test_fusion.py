@@ -5,6 +5,11 @@ import pytest
 
 import tensorwire as tw
 from servers import Server
+from tensorwire_schemas.graph import encode_graph
+from tensorwire_server.backends.cpu import CpuBackend
+from tensorwire_server.engine import Call, Engine
+from tensorwire_server.executor import finish
+from tensorwire_server.memory import Pool
 
 A = np.random.default_rng(0).standard_normal((300, 400), "float32")
 
@@ -142,3 +147,45 @@ def test_uploads_in_an_unread_loop_do_not_pile_up(dev):
         total = total + tw.asarray(A)
         assert dev.stats().memory_used - start <= 3 * A.nbytes
     np.testing.assert_allclose(total.numpy(), 20 * A, rtol=1e-5)
+
+
+@pytest.mark.parametrize("read", [lambda row: row * 2, lambda row: row.copy(), lambda row: row[:1] + row[1:2]])
+def test_reads_between_writes_do_not_keep_old_versions(tmp_path, read):
+    with Server(tmp_path, "--memory-limit", "6MiB") as server, server.connect():
+        results = []
+        for xp in (np, tw):
+            x, rows, total = xp.zeros((1024, 1024), dtype="float32"), [], 0
+            for i in range(100):
+                x[i // 2] = i
+                rows.append(read(x[i // 2]))
+                total = total + x[:, 0].sum()
+            results.append(np.asarray(xp.stack(rows) + total))
+        np.testing.assert_array_equal(*results)
+
+
+def test_the_tape_is_not_cut_inside_a_large_expression(tmp_path):
+    with Server(tmp_path, "--memory-limit", "8MiB") as server, server.connect():
+        p, q = tw.full((2000, 1), 3.0).realize(), tw.ones((1, 4000)).realize()
+        for earlier in range(4088, 4096):
+            c = tw.zeros(())
+            for _ in range(earlier):
+                c = -c
+            total = float(((p - q) ** 2).sum() + c)
+            assert total == 4 * 2000 * 4000
+
+
+def test_a_long_kernel_runs_in_pieces_with_the_same_result():
+    engine = Engine(Pool(CpuBackend(2), 1 << 30), "compiled")
+    engine.pool.backend.target = engine.pool.backend.target._replace(slice_work=10_000)
+    graph = encode_graph([("tensor",), ("square", (0,)), ("sum", (1,)), ("negative", (0,))], fetch=[2, 3])
+    job, pauses = engine.run(Call(graph, [engine.pool.upload(A)], 0, [False], 0)), 0
+    finish(engine.run(Call(graph, [engine.pool.upload(A)], 0, [False], 0)))  # compiles
+    try:
+        while True:
+            next(job)
+            pauses += 1
+    except StopIteration as stop:
+        total, negated = map(engine.pool.download, stop.value.fetched)
+    assert pauses > 2 * engine.launched
+    np.testing.assert_array_equal(negated, -A)
+    np.testing.assert_allclose(total, (A.astype(float) ** 2).sum(), rtol=1e-6)

@@ -154,7 +154,7 @@ class ErasedTensor:
         return self.read_masked(i, 0, n)
 
     def write(self, i: Term, line: Term) -> None:
-        """Sets line i to a line of the same width and dtype, or to a Python number. If there is none, the launch fails."""
+        """Sets line i to a line of the same width and dtype, or to a number. If there is none, the launch fails."""
         listing, buffer, dtype = self._memory(IO.ReadOnly, "write to")
         for offset, part in zip(self._offsets(listing, i), listing.fitted(line, dtype, self._n).parts):
             listing.emit(ssa.Store(buffer, offset, part, dtype))

@@ -146,7 +146,10 @@ def read(x: LazyBuffer, key: Any) -> LazyBuffer:
     if arrays:
         _, merged, axis, indices = _lookup(view, parts, arrays)
         return _manipulation.take(merged, indices, axis)
-    if layout.shape or any(part is ... for part in parts):
+    if layout.shape:
+        return view
+    if any(part is ... for part in parts):
+        view._layout = layout  # an array, even if x stands for a scalar
         return view
     element = view.copy()  # NumPy gives one element as a scalar, which later writes do not reach
     element._cell.origin = "element"

@@ -33,8 +33,8 @@ _PLAIN = SType()
 class Storage:
     """A flat, typed buffer on a device. Each op takes a `Layout` that says which elements it sees, in what shape.
 
-    Calls are recorded in order and cost no round trip. Unless it is in place, an op gives a new row-major Storage of the
-    same dtype. Operands must agree in dtype and shape: nothing is promoted or broadcast.
+    Calls are recorded in order and cost no round trip. Unless it is in place, an op gives a new row-major Storage of
+    the same dtype. Operands must agree in dtype and shape: nothing is promoted or broadcast.
     """
 
     __slots__ = ("_length", "_memory", "_slots", "_start", "_stype")

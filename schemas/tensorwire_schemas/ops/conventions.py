@@ -44,7 +44,7 @@ def _require_equal(x1: Value, x2: Value) -> None:
 
 @op
 def unary_impl(x: Value, *, op: UnaryOp) -> Value:
-    """A function of each element. `round` takes ties away from zero, `sign` makes NaN 0, and `gelu` is the tanh form."""
+    """A function of each element. `round` takes ties away from zero, `sign` makes NaN 0, and `gelu` uses tanh."""
     if op in _ON_FLOATS:
         _require_inexact(x, op)
     if op == "neg" and x.dtype in UNSIGNED:
@@ -94,7 +94,7 @@ def cmp(x1: Value, x2: Value, *, op: CmpOp) -> Value:
 
 @op
 def reduce_op(x: Value, *, op: ReduceOp, axis: Axes) -> Value:
-    """A reduction that keeps its axes, with size 1, and its dtype. `argmin` and `argmax` take one axis and give uint32."""
+    """A reduction that keeps its axes, with size 1, and its dtype. The arg forms take one axis and give uint32."""
     axes = normalize_axes(axis, x.ndim)
     function: Callable[..., Value] = getattr(reductions, op)
     if not op.startswith("arg"):

@@ -44,7 +44,7 @@ def _first(x: Value, count: int) -> Value:
 
 
 def _least(x: Value, k: int, key: Callable[[Value], Value]) -> Value:
-    """Where the k least keys of each row are. They lie in the k runs with the least minima, so only those are sorted."""
+    """Where the k least keys of each row are. Only the k runs with the least minima can hold them."""
     rows, length, last = x.shape[:-1], x.shape[-1], x.ndim - 1
     run = max(math.isqrt(length // k) // 32, 1) * 32
     if length < 2 * k * run:

@@ -103,7 +103,7 @@ class _Translation:
         self.saved: dict[int, Buffer] = {}
         """Where each thread keeps a value from one stretch to another."""
         self.ahead: dict[int, Term] = {}
-        """For a value that is the thread's index plus a shared number, that number. Such an index gives vector loads."""
+        """For a value that is the thread's index plus a shared number, that number. It allows vector loads."""
         with b.grid(kernel) as grid:
             self.block = self.lane = grid.index
             for line in program.locals:

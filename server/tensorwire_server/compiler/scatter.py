@@ -1,4 +1,4 @@
-"""The kernel of the `scatter` primitive. It goes along the axis in order, so duplicates give the same result each time."""
+"""The kernel of the `scatter` primitive. It goes along the axis in order, so duplicates give one result."""
 
 import contextlib
 from typing import NamedTuple
