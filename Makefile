@@ -17,7 +17,7 @@ help:
 	@echo "make test             run the tests; needs no GPU"
 	@echo "make lint             run ruff and mypy"
 	@echo "make test-gpu         run the doctor and the tests on cuda:0"
-	@echo "make test-models      compare distilgpt2 with transformers; downloads torch and the model"
+	@echo "make test-models      compare the examples and ops with torch; downloads torch and the models"
 	@echo "make test-install     install the wheel and the git URL in clean environments"
 	@echo "make test-containers  build and run the images with buildah"
 	@echo "make bench            run the benchmarks; downloads torch and the model"
@@ -40,7 +40,7 @@ test-gpu: $(READY)/cuda13 $(READY)/test
 	$(BIN)/python -m pytest --gpu $(ARGS)
 
 test-models: $(READY)/models
-	$(BIN)/python -m pytest checks/test_gpt2.py $(ARGS)
+	$(BIN)/python -m pytest checks/test_gpt2.py checks/test_encoders.py checks/test_interop.py $(ARGS)
 
 test-install: $(READY)/packaging
 	$(BIN)/python -m pytest checks/test_install.py $(ARGS)

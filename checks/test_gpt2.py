@@ -2,19 +2,14 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from examples import gpt2
 
 import tensorwire as tw
-
-ROOT = Path(__file__).parent.parent
-sys.path.insert(0, str(ROOT))
-
-from examples import gpt2  # noqa: E402
 
 TOKENS = 64
 PROMPTS = [
@@ -69,7 +64,19 @@ def test_logits_are_close(folder, tokenizer, original):
 
 def test_the_example_prints_the_text(tokenizer, original):
     prompt = tokenizer.encode(PROMPTS[0])
-    command = [sys.executable, ROOT / "examples" / "gpt2.py", PROMPTS[0]]
+    command = [sys.executable, gpt2.__file__, PROMPTS[0]]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert output.startswith(tokenizer.decode(prompt + continuation(original, prompt)))
     assert f"{TOKENS} round trips" in output
+
+
+def test_q8_0_weights_take_under_40_percent_and_predict_alike(folder, tokenizer, original):
+    prompt = tokenizer.encode(PROMPTS[-1])
+    with tw.connect() as device:
+        model = gpt2.load(folder, len(prompt) + TOKENS, device, "q8_0")
+        tokens = list(model.generate(prompt, TOKENS))
+        used = device.stats().memory_used
+    assert used < 0.4 * 4 * original.num_parameters()
+    # Each token is one that the float32 model, after the same text, ranks first or nearly so.
+    chances = original(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1].softmax(-1)
+    assert (chances[range(TOKENS), tokens] > 0.5 * chances.max(-1).values).all()

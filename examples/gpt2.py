@@ -4,6 +4,7 @@
     python examples/gpt2.py "The quickest way to move a tensor"
 
 It uses the server at TENSORWIRE_URL, or else starts an embedded one. Each token costs one round trip.
+With --quantize q8_0, the matrices are held in GGML's blocks, and decoded as they are used.
 """
 
 import argparse
@@ -18,24 +19,39 @@ import tensorwire as tw
 class GPT2:
     """A GPT-2 model with room for `capacity` tokens in its key and value cache."""
 
-    def __init__(self, weights: dict[str, tw.LazyBuffer], layers: int, heads: int, capacity: int) -> None:
+    def __init__(
+        self, weights: dict[str, tw.LazyBuffer], layers: int, heads: int, capacity: int, format: str | None = None
+    ) -> None:
         self.weights = {name.removeprefix("transformer."): weight for name, weight in weights.items()}
-        self.embeddings = self.weights["wte.weight"]
-        self.device, dtype = self.embeddings.device, self.embeddings.dtype
-        self.heads, self.capacity = heads, capacity
-        shape = heads, capacity, self.embeddings.shape[1] // heads
-        self.cache = [[tw.zeros(shape, dtype, device=self.device) for _ in "kv"] for _ in range(layers)]
+        for layer in range(layers):
+            self.weights.pop(f"h.{layer}.attn.bias", None)  # a causal mask, which some files hold
+        embeddings = self.weights["wte.weight"]
+        self.device, self.heads, self.capacity, self.format = embeddings.device, heads, capacity, format
+        shape = heads, capacity, embeddings.shape[1] // heads
+        self.cache = [[tw.zeros(shape, embeddings.dtype, device=self.device) for _ in "kv"] for _ in range(layers)]
+        for name, weight in self.weights.items():
+            if weight.ndim == 2 and name != "wpe.weight":
+                rows = weight if name == "wte.weight" else weight.T  # a row for each output
+                self.weights[name] = tw.nn.quantize(rows, format).realize() if format else rows
+
+    def embed(self, tokens: Sequence[int]) -> tw.LazyBuffer:
+        rows = tw.take(self.weights["wte.weight"], tokens, axis=0)
+        return tw.nn.dequantize(rows, self.format) if self.format else rows
 
     def norm(self, x: tw.LazyBuffer, name: str) -> tw.LazyBuffer:
         return tw.nn.layer_norm(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
 
+    def product(self, x: tw.LazyBuffer, name: str) -> tw.LazyBuffer:
+        weight = self.weights[f"{name}.weight"]
+        return tw.nn.quantized_matmul(x, weight, self.format) if self.format else x @ weight.T
+
     def linear(self, x: tw.LazyBuffer, name: str) -> tw.LazyBuffer:
-        return x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+        return self.product(x, name) + self.weights[f"{name}.bias"]
 
     def logits(self, tokens: Sequence[int], start: int) -> tw.LazyBuffer:
         """Reads `tokens` into the cache from position `start`, and scores the token that comes next."""
         count, stop = len(tokens), start + len(tokens)
-        x = tw.take(self.embeddings, tokens, axis=0) + self.weights["wpe.weight"][start:stop]
+        x = self.embed(tokens) + self.weights["wpe.weight"][start:stop]
         # Attending to the whole cache under a mask gives every step the same shapes, and so one plan.
         places = tw.arange(self.capacity, device=self.device)
         visible = places <= tw.arange(start, stop, device=self.device)[:, None]
@@ -47,7 +63,7 @@ class GPT2:
             x = x + self.linear(attended, f"h.{layer}.attn.c_proj")
             hidden = self.linear(self.norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc")
             x = x + self.linear(tw.nn.gelu(hidden, approximate="tanh"), f"h.{layer}.mlp.c_proj")
-        return self.embeddings @ self.norm(x[-1], "ln_f")
+        return self.product(self.norm(x[-1], "ln_f"), "wte")
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
         """The most likely next token, `count` times over."""
@@ -64,12 +80,12 @@ def download(name: str = "distilbert/distilgpt2") -> Path:
     return Path(snapshot_download(name, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"]))
 
 
-def load(folder: Path, capacity: int, device: tw.Device) -> GPT2:
+def load(folder: Path, capacity: int, device: tw.Device, format: str | None = None) -> GPT2:
     config = json.loads((folder / "config.json").read_text())
     if capacity > config["n_positions"]:
         raise SystemExit(f"the prompt and the new tokens come to {capacity}; the model takes {config['n_positions']}")
     weights = tw.load_safetensors(folder / "model.safetensors", device=device)
-    return GPT2(weights, config["n_layer"], config["n_head"], capacity)
+    return GPT2(weights, config["n_layer"], config["n_head"], capacity, format)
 
 
 def main() -> None:
@@ -78,13 +94,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Generates text with distilgpt2.")
     parser.add_argument("prompt", nargs="?", default="The quickest way to move a tensor")
     parser.add_argument("--tokens", type=int, default=64, help="how many to generate")
+    parser.add_argument("--quantize", choices=["q8_0", "q4_0"], help="hold the matrices in this format")
     args = parser.parse_args()
 
     folder = download()
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     prompt = tokenizer.encode(args.prompt or "<|endoftext|>").ids
     with tw.connect() as device:
-        model = load(folder, len(prompt) + args.tokens, device)
+        model = load(folder, len(prompt) + args.tokens, device, args.quantize)
         before, start = device.stats(), time.perf_counter()
         tokens = list(model.generate(prompt, args.tokens))
         seconds, after = time.perf_counter() - start, device.stats()
@@ -92,7 +109,7 @@ def main() -> None:
     print(
         f"\n{len(tokens)} tokens on {device.name} in {seconds:.2f} s, compilation included: "
         f"{after.round_trips - before.round_trips} round trips, "
-        f"{after.kernels_compiled - before.kernels_compiled} kernels compiled"
+        f"{after.kernels_compiled - before.kernels_compiled} kernels compiled, {after.memory_used / 2**20:.0f} MiB in use"
     )
 
 

@@ -45,3 +45,8 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_kernel_example_agrees_with_numpy(capsys):
+    runpy.run_path(ROOT / "examples" / "rms_norm.py", run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) < 1e-5

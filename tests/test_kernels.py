@@ -163,7 +163,28 @@ def test_operators_mean_what_numpys_do(each, dtype):
 
 
 def test_math_functions(each):
-    names = "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh atanh erf floor".split()  # noqa: SIM905
+    names = [
+        "sqrt",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "log2",
+        "log10",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "atanh",
+        "erf",
+        "floor",
+    ]
 
     @tw.kernel
     def functions(k, x, out):
@@ -321,7 +342,11 @@ def too_long(k, x, out):
         (lambda k, x, out: x.write(0, 1), (), "cannot write to a ReadOnly"),
         (lambda k, x, out: mut(out, io=IO.WriteOnly).read(0), (), "cannot read a WriteOnly"),
         (lambda k, x, out: mut(x), (), "ReadOnly tensor cannot serve as ReadWrite"),
-        (lambda k, x, out: ErasedTensor.of_virtual(mut(out, io="write_only"), IO.WriteOnly), (), "only over a ReadWrite"),
+        (
+            lambda k, x, out: ErasedTensor.of_virtual(mut(out, io="write_only"), IO.WriteOnly),
+            (),
+            "only over a ReadWrite",
+        ),
         (lambda k, x, out: x.read(0, 2), (), "width 1, not 2"),
         (lambda k, x, out: out.write(0, ErasedTensor.of_view(x, 2).read(0)), (), "width 2, but width 1"),
         (lambda k, x, out: k.line(1, 2) + k.line(1, 2, 3), (), "widths 2 and 3"),

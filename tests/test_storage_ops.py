@@ -119,7 +119,9 @@ def test_reductions(each, random):
     some, one = tuple(np.flatnonzero(random.random(len(shape)) < 0.6)), int(random.integers(len(shape)))
     wide = x.array.astype(float) if dtype in FLOATS else x.array
     slack = 2 * EPSILON.get(dtype, 0)
-    assert_holds(x.storage.reduce_op("sum", x.layout, some), wide.sum(some, wide.dtype).astype(dtype), slack, 1e3 * slack)
+    assert_holds(
+        x.storage.reduce_op("sum", x.layout, some), wide.sum(some, wide.dtype).astype(dtype), slack, 1e3 * slack
+    )
     for name in ("min", "max", "argmin", "argmax"):
         if shape[one] == 0:
             with pytest.raises(tw.ShapeError, match="empty"):
@@ -168,7 +170,9 @@ def test_convolutions(each, random, op):
     batch, ins, outs = dims(random, 3, (1, 2, 3))
     lengths, window = (tuple(map(int, random.integers(1, most, int(op[-2])))) for most in (12, 5))
     common = {"b_size": batch, "c_in": ins * groups, "c_out": outs * groups, "groups": groups}
-    common |= {name: int(random.integers(low, low + 3)) for name, low in (("padding", 0), ("stride", 1), ("dilation", 1))}
+    common |= {
+        name: int(random.integers(low, low + 3)) for name, low in (("padding", 0), ("stride", 1), ("dilation", 1))
+    }
     common |= dict(zip(["l_in", "k_size"] if "1d" in op else ["i_h", "i_w", "k_h", "k_w"], lengths + window))
     if transposed := "transpose" in op:
         common["output_padding"] = int(random.integers(3))
@@ -194,14 +198,20 @@ def test_pooling(each, random):
     assert_holds(x.storage.max_pool2d(x.layout, size, stride), windows.max((4, 5)).astype(dtype))
     if dtype in FLOATS:
         slack = 2 * EPSILON[dtype]
-        assert_holds(x.storage.avg_pool2d(x.layout, size, stride), windows.mean((4, 5)).astype(dtype), slack, 300 * slack)
+        assert_holds(
+            x.storage.avg_pool2d(x.layout, size, stride), windows.mean((4, 5)).astype(dtype), slack, 300 * slack
+        )
 
 
 def blend(size, new, aligned, scale):
     """The matrix that resizes one axis."""
     weights = np.zeros((new, size))
     for i in range(new):
-        place = i * (size - 1) / max(new - 1, 1) if aligned else max(0, (1 / scale if scale else size / new) * (i + 0.5) - 0.5)
+        place = (
+            i * (size - 1) / max(new - 1, 1)
+            if aligned
+            else max(0, (1 / scale if scale else size / new) * (i + 0.5) - 0.5)
+        )
         below = min(math.floor(place), size - 1)
         weights[i, below] += 1 - (place - below)
         weights[i, min(below + 1, size - 1)] += place - below

@@ -12,14 +12,16 @@ from tensorwire_schemas.trace import SCALARS, Value
 
 from .memory import Failure, Tensor
 
+Errors = dict[Value, TensorwireError]
+
 _NOTHING = Node("iota", (), {"size": 0})
 
 
 class Faults(Exception):
     """Primitives that cannot be computed."""
 
-    def __init__(self, errors: dict[Value, TensorwireError] | None = None) -> None:
-        self.errors = errors or {}
+    def __init__(self, errors: Errors) -> None:
+        self.errors = errors
 
 
 def fault(check: Value, found: int, kind: int = 0) -> TensorwireError:

@@ -10,7 +10,7 @@ from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, 
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.trace import Value
 
-from .failures import Faults, fault
+from .failures import Errors, Faults, fault
 
 _REDUCERS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _erf = np.vectorize(math.erf, otypes=[FLOAT64])  # NumPy has none
@@ -73,7 +73,7 @@ def interpret(
 ) -> Generator[None, None, dict[Value, Array]]:
     """Runs primitives one by one on the host. It pauses now and then, and raises `Faults`."""
     arrays = dict(inputs)
-    faults = Faults()
+    faults: Errors = {}
     for first in range(0, len(values), 64):
         if first:
             yield
@@ -81,12 +81,12 @@ def interpret(
             for value in values[first : first + 64]:
                 if value not in arrays:
                     arrays[value] = _step(value, arrays, floats if value.dtype == FLOAT64 else ints, faults)
-    if faults.errors:
-        raise faults
+    if faults:
+        raise Faults(faults)
     return arrays
 
 
-def _step(value: Value, arrays: dict[Value, Array], scalars: Sequence[float], faults: Faults) -> Array:
+def _step(value: Value, arrays: dict[Value, Array], scalars: Sequence[float], faults: Errors) -> Array:
     if value.size == 0 or value.op == "empty":
         return np.zeros(value.shape, value.dtype)
     operands = [arrays[operand] for operand in value.inputs]
@@ -108,6 +108,6 @@ def _step(value: Value, arrays: dict[Value, Array], scalars: Sequence[float], fa
         case "bounded":
             (x,), (low, high, _) = operands, value.params
             if (outside := (x < low) | (x > high)).any():
-                faults.errors[value] = fault(value, int(x[outside][0]))
+                faults[value] = fault(value, int(x[outside][0]))
             return np.asarray(np.where(outside, low, x), order="C")
     return np.asarray(evaluate(np, value, operands), order="C")
