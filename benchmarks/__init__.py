@@ -4,4 +4,4 @@ Each group is a module with a docstring, which is printed as its method, and `ru
 the rows of its table. To add one, write the module and name it in `GROUPS`.
 """
 
-GROUPS = ("latency", "chain", "transfer", "memory", "fused", "gpt2", "start")
+GROUPS = ("latency", "chain", "transfer", "memory", "fused", "ops", "gpt2", "encoders", "start")

@@ -1,6 +1,6 @@
 """Greedy decoding of 64 tokens with distilgpt2 in float32, reading the prompt included: the model of
 examples/gpt2.py beside transformers' `generate` with its KV cache, in this process and on the same device.
-The tokens must be equal.
+In float32 the tokens must be equal.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,12 @@ from .servers import tensorwire_server
 
 _PROMPT = "The quickest way to move a tensor"
 _TOKENS = 64
+_FORMATS = "q8_0", "q4_0"
 _MORE = Target("more tokens/s", 1.0)
+
+
+def _rate(seconds: float) -> str:
+    return f"{_TOKENS / seconds:.1f} tokens/s"
 
 
 def run(device: str) -> Iterator[Row]:
@@ -43,14 +48,25 @@ def run(device: str) -> Iterator[Row]:
         def with_tensorwire() -> list[int]:
             return list(model.generate(prompt, _TOKENS))
 
+        shares = {}
         expected = with_transformers()
         check("tensorwire", with_tensorwire(), expected)
-        times = race({"tensorwire": with_tensorwire, "transformers": with_transformers})
+        contenders = {"tensorwire": with_tensorwire, "transformers": with_transformers}
+        for format in _FORMATS:
+            start = dev.stats().memory_used
+            quantized = gpt2.load(folder, len(prompt) + _TOKENS, dev, format)
+            contenders[format] = lambda model=quantized: list(model.generate(prompt, _TOKENS))
+            contenders[format]()
+            shares[format] = (dev.stats().memory_used - start) / (4 * local.num_parameters())
+        times = race(contenders)
         before = dev.stats()
         check("tensorwire, with a used cache,", with_tensorwire(), expected)
         after = dev.stats()
 
     work = f"distilgpt2, {_TOKENS} tokens"
-    yield compare(work, times, "transformers", _MORE, show=lambda seconds: f"{_TOKENS / seconds:.1f} tokens/s")
+    yield compare(work, times, "transformers", _MORE, show=_rate)
     yield Row("round trips per token", f"{(after.round_trips - before.round_trips) / _TOKENS:.2f}")
     yield Row("kernels per token", f"{(after.kernels_launched - before.kernels_launched) / _TOKENS:.1f}")
+    for format, share in shares.items():
+        yield compare(f"{work}, {format} weights", times, "transformers", ours=format, show=_rate)
+        yield Row(f"{format} memory, of float32's", f"{share:.0%}", target="under 40%", met=share < 0.4)

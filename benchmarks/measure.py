@@ -28,17 +28,17 @@ def check(who: str, found: ArrayLike, expected: ArrayLike, *, rtol: float = 0, a
         raise WrongResult(f"{who} gave\n{found}\nin place of\n{expected}")
 
 
-def _turn(call: Call) -> float:
+def _turn(call: Call, seconds: float) -> float:
     time.sleep(_PAUSE_SECONDS)
     call()  # wakes the threads and refills the caches
-    samples, deadline = [], time.perf_counter() + _TURN_SECONDS
+    samples, deadline = [], time.perf_counter() + seconds
     while (start := time.perf_counter()) < deadline or not samples:
         call()
         samples.append(time.perf_counter() - start)
     return statistics.median(samples)
 
 
-def race(contenders: Mapping[str, Call]) -> dict[str, float]:
+def race(contenders: Mapping[str, Call], rounds: int = ROUNDS, turn_seconds: float = _TURN_SECONDS) -> dict[str, float]:
     """The seconds that each call takes, dropping its result included: the median of its turns' medians.
 
     Each contender has one turn in every round, and the order rotates, so that noise falls on all alike.
@@ -47,8 +47,8 @@ def race(contenders: Mapping[str, Call]) -> dict[str, float]:
     for name in names * _WARM_UP_CALLS:
         contenders[name]()
     turns: dict[str, list[float]] = {name: [] for name in names}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name in names:
-            turns[name].append(_turn(contenders[name]))
+            turns[name].append(_turn(contenders[name], turn_seconds))
         names.append(names.pop(0))
     return {name: statistics.median(times) for name, times in turns.items()}
