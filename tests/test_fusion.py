@@ -85,6 +85,9 @@ def test_dead_buffers_are_reused_in_place(tmp_path, device_name):
                 array[:, i + 5] = array[i] * 2
                 array[1:] += 1
                 array *= 0.5
+                if i == 1:
+                    x.realize()
+                    array[...] = xp.arange(1024)
             x.realize()
         del array
         x = tw.nn.relu(x) + 1

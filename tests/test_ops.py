@@ -104,6 +104,7 @@ def test_math_functions_are_within_4_ulp(each, dtype):
     random = np.random.default_rng(0)
     everywhere = random.integers(0, 256, 10_000 * dtype.itemsize, np.uint8).view(dtype)
     ranges = [random.uniform(-limit, limit, 10_000) for limit in (1, 5, 110, 750)]
+    ranges += [random.uniform(-2e6, 2e6, 10_000), np.arange(0, 660_000, 61) * (np.pi / 2)]
     a = np.concatenate([everywhere, *ranges, edges(dtype)]).astype(dtype)
     x, exact = tw.asarray(a, device=each), a.astype(np.longdouble)
     b = np.roll(a, 1) % 7

@@ -271,6 +271,15 @@ def test_gathers_and_scatters(each, random):
         assert_holds(x.storage, x.buffer)
 
 
+@pytest.mark.parametrize(("dtype", "step"), [(tw.float32, 2), (tw.uint8, 3), (tw.float64, 4), (tw.bool, 2)])
+def test_short_strides_of_a_large_array(each, dtype, step):
+    a = np.random.default_rng(0).integers(0, 99, 70_016 * step - step + 1).astype(dtype)
+    x = tw.asarray(a, device=each).realize()
+    x[::step] = x[::step] == 0
+    a[::step] = a[::step] == 0
+    assert_holds(tw.Storage(x), a)
+
+
 def test_copies_and_fills(each, random):
     dtype = pick(random, [*FLOATS, *INTEGERS, tw.complex128])
     x = scattered(random, each, sample(random, dtype, dims(random, 3, (1, 2, 5))))

@@ -210,7 +210,10 @@ class _Lowering:
 
     def position(self, access: Access, point: Point) -> Term:
         steps = [] if access.offset is None else [self.numbers[access.offset]]
-        steps += [i if s == "1" else i * self.numbers[s] for i, s in zip(point, access.strides) if s != "0"]
+        for index, stride in zip(point, access.strides):
+            if stride != "0":
+                factor = self.numbers[stride] if isinstance(stride, int) else int(stride)
+                steps.append(index if stride == "1" else index * factor)
         steps.sort(key=lambda step: step.depth)
         return sum(steps[1:], start=steps[0]) if steps else self.zero
 

@@ -38,13 +38,18 @@ class Home:
 
 
 class Placement:
-    def __init__(self, steps: Sequence[Effects], outputs: Sequence[Value], donated: Sequence[bool]) -> None:
-        """`donated` says which inputs nothing else can reach."""
+    def __init__(self, steps: Sequence[Effects], outputs: Sequence[Value], donated: Sequence[Value]) -> None:
+        """`donated` has the inputs that nothing else can reach."""
         kept = {output.base for output in outputs}
         last_read = {value: i for i, step in enumerate(steps) for value in step.reads}
         # Until the last step that can fail has run, the inputs are needed to start again.
         self.commit = max((i for i, step in enumerate(steps) if step.fallible), default=-1)
         self.homes: dict[Value, Home] = {}
+        given = set(donated)
+        unread: dict[int, list[Value]] = {}  # as the old value is when all of an array is written
+        for value in donated:
+            if value not in last_read and value not in kept:
+                unread.setdefault(value.nbytes, []).append(value)
 
         def home(value: Value, now: int) -> Home:
             if value not in self.homes:
@@ -58,10 +63,13 @@ class Placement:
             for value, candidates in step.writes.items():
                 for old in candidates:
                     origin = self.homes[old].value
-                    if old in free and (origin.op != "input" or (donated[origin.params] and now > self.commit)):
+                    if old in free and (origin.op != "input" or (origin in given and now > self.commit)):
                         free.remove(old)
                         self.homes[value] = self.homes[old]
                         break
+                else:
+                    if value in kept and now > self.commit and unread.get(value.nbytes):
+                        self.homes[value] = home(unread[value.nbytes].pop(), now)
                 home(value, now)
         for value in kept:
             home(value, 0).kept = True

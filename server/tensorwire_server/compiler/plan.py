@@ -113,7 +113,8 @@ class Plan:
         self._backend = backend
         self._ints, self._scalars = expansion.ints, expansion.ints + expansion.floats
         self._unsigned = [v.params for v in expansion.trace.values if v.op == "scalar" and v.dtype == UINT64]
-        placement = Placement([_effects(root, call) for root, call, _ in calls], expansion.outputs, donated)
+        given = [value for value in expansion.trace.values if value.op == "input" and donated[value.params]]
+        placement = Placement([_effects(root, call) for root, call, _ in calls], expansion.outputs, given)
         self._homes = placement.homes
 
         self._allocations: list[tuple[Spec, int, Value]] = []

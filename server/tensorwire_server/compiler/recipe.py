@@ -13,8 +13,8 @@ from ..backends.base import Grid, Target
 from .fuse import Fusion, Group, Map, map_through, operand_map
 from .prepare import LARGE
 
-Stride = Literal["0", "1"] | int
-"""A stride that the kernel is compiled for, or the number of the parameter that holds it."""
+Stride = str | int
+"""A stride that the kernel is compiled for, in digits, or the number of the parameter that holds it."""
 Mode = Literal["elementwise", "rows", "columns"]
 
 
@@ -215,9 +215,10 @@ class _Description:
         strides = [row for _, _, row in self.accesses]
         in_memory = [i for i, (pointer, _, _) in enumerate(self.accesses) if pointer is not None]
         loops = _arrange(group, strides, sorted(in_memory, key=lambda i: i < loads), target)
-        axes_found = loops.outer + loops.reduced
+        axes_found, large = loops.outer + loops.reduced, math.prod(group.extents) >= LARGE
+        along = len(loops.outer if loops.mode == "columns" else axes_found) - 1 if large else None
         accesses = tuple([
-            Access(pointer, offset, tuple([self.stride(steps[i]) for _, steps in axes_found]))
+            Access(pointer, offset, tuple([self.stride(steps[i], j == along) for j, (_, steps) in enumerate(axes_found)]))
             for i, (pointer, offset, _) in enumerate(self.accesses)
         ])  # fmt: skip
         sizes = len(self.params)
@@ -231,8 +232,9 @@ class _Description:
         grid = Grid(loops.tasks, loops.lanes, math.prod(group.extents) * cost)
         return KernelCall(recipe, self.arguments, grid, self.reads, writes)
 
-    def stride(self, stride: int) -> Stride:
-        return "0" if stride == 0 else "1" if stride == 1 else self.param(stride)
+    def stride(self, stride: int, of_lanes: bool) -> Stride:
+        """A short stride of a large kernel's lanes is compiled in, so that they need no gather."""
+        return str(stride) if 0 <= stride <= (4 if of_lanes else 1) else self.param(stride)
 
 
 Axis = tuple[int, Shape]

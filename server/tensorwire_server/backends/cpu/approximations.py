@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
 from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
@@ -117,8 +118,54 @@ def _erf(x: Term) -> Term:
     return (size > 1).choose(1 - p.call("fma", scale, scale), near).call("copysign", x)
 
 
-APPROXIMATIONS: dict[tuple[str, DType], Callable[[Term], Term]] = {
-    (name, dtype): function
-    for name, function in {"exp": _exp, "expm1": _expm1, "tanh": _tanh, "log": _log}.items()
-    for dtype in _FORMATS
-} | {("erf", FLOAT32): _erf}
+def _half_pi_parts() -> list[float]:
+    """Each has 32 bits, so its product with a number of quarter turns is exact."""
+    parts, rest = [], Fraction("1.5707963267948966192313216916397514420985846996875529104874722961539")
+    for _ in range(4):
+        fraction, exponent = math.frexp(rest)
+        parts.append(math.ldexp(round(math.ldexp(fraction, 32)), exponent - 32))
+        rest -= Fraction(parts[-1])
+    return parts
+
+
+def _sine(x: Term, quarters: int) -> Term:
+    """sin(x + quarters * pi / 2), for |x| below 2**20."""
+    single, r = x.dtype == FLOAT32, x.cast(FLOAT64)
+    shifted = r.call("fma", 2 / math.pi, 1.5 * 2.0**52)
+    for part in _half_pi_parts()[: 3 if single else 4]:
+        r = (shifted - 1.5 * 2.0**52).call("fma", -part, r)
+    r, turns = r.cast(x.dtype), shifted.bits(INT64).cast(_FORMATS[x.dtype].integer) + quarters
+    square, orders = r * r, range(5 if single else 9, 0, -1)
+    odd = (r * square).call("fma", _polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in orders]), r)
+    even = square.call("fma", _polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in orders]), 1)
+    result = (turns & 1).call("equal", 0).choose(odd, even)
+    result = (turns & 2).call("equal", 0).choose(result, result.call("negative"))
+    return result if quarters else x.call("equal", 0).choose(x, result)
+
+
+def _pow(x: Term, y: Term) -> Term:
+    return _exp(_log(x.cast(FLOAT64)) * y.cast(FLOAT64)).cast(FLOAT32)
+
+
+class Approximation(NamedTuple):
+    function: Callable[..., Term]
+    domain: Callable[..., Term] | None = None
+    """Where it holds, if not everywhere. A vector with any lane outside goes to the C library."""
+
+
+def _few_turns(x: Term) -> Term:
+    return x.call("abs") < 2.0**20
+
+
+_BOTH = {
+    "exp": Approximation(_exp),
+    "expm1": Approximation(_expm1),
+    "tanh": Approximation(_tanh),
+    "log": Approximation(_log),
+    "sin": Approximation(lambda x: _sine(x, 0), _few_turns),
+    "cos": Approximation(lambda x: _sine(x, 1), _few_turns),
+}
+APPROXIMATIONS = {(name, dtype): each for name, each in _BOTH.items() for dtype in _FORMATS} | {
+    ("erf", FLOAT32): Approximation(_erf),
+    ("pow", FLOAT32): Approximation(_pow, lambda x, y: (x >= 2.0**-149) & (x < math.inf) & (y.call("abs") < math.inf)),
+}

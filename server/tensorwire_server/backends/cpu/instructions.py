@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+from collections.abc import Sequence
 
 from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOATS, SIGNED, DType
 from tensorwire_schemas.kernel import COMPARISONS, MATH
@@ -66,6 +67,16 @@ class Instructions:
         first = self.emit(f"insertelement {vector} poison, {kind} {scalar}, i32 0")
         return self.emit(f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
 
+    def shuffle(self, vector: str, kind: str, lanes: Sequence[int]) -> str:
+        """The given lanes of a vector, of which those past its end are zero."""
+        chosen = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.emit(f"shufflevector {kind} {vector}, {kind} zeroinitializer, {chosen}")
+
+    def spread(self, vector: str, dtype: DType, width: int, step: int) -> str:
+        """The lanes, `step` apart, with zeros between."""
+        lanes = [width if lane % step else lane // step for lane in range(width * step)]
+        return vector if step == 1 else self.shuffle(vector, ir_type(dtype, width), lanes)
+
     def apply(self, op: str, args: list[str], source: DType, dtype: DType, width: int) -> str:
         """`source` is the dtype of the last operand."""
         kind, out = ir_type(source, width), ir_type(dtype, width)
@@ -113,10 +124,7 @@ class Instructions:
             if half == 1:
                 parts = [self.emit(f"extractelement {kind} {vector}, i32 {lane}") for lane in (0, 1)]
             else:
-                masks = (", ".join(f"i32 {start + lane}" for lane in range(half)) for start in (0, half))
-                parts = [
-                    self.emit(f"shufflevector {kind} {vector}, {kind} poison, <{half} x i32> <{m}>") for m in masks
-                ]
+                parts = [self.shuffle(vector, kind, range(start, start + half)) for start in (0, half)]
             vector, width = self.apply(op, parts, dtype, dtype, half), half
         return vector
 

@@ -3,6 +3,8 @@
 A `lanes` loop becomes a loop over whole vectors, then narrower ones for what is left, down to scalars.
 """
 
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from tensorwire_schemas.dtypes import BOOL, INT64, UINT8
@@ -26,10 +28,25 @@ from .instructions import Instructions, ir_type, literal
 
 
 class _Held(NamedTuple):
-    """A variable in a register: the same in every lane, that plus the lane's number, or a whole vector."""
+    """A variable in a register: the same in every lane, that plus `step` for each lane, or a whole vector."""
 
     name: str
     kind: Literal["uniform", "ramp", "vector"] = "uniform"
+    step: int = 1
+
+
+_MAX_STEP = 4
+"""Up to this stride, a wider access and a shuffle beat a gather."""
+
+
+def _ramp_step(op: str, operands: Sequence[_Held]) -> int:
+    """The step of the result, or 0 if it is not a ramp."""
+    kinds = [operand.kind for operand in operands]
+    if kinds == ["ramp", "uniform"] or (kinds == ["uniform", "ramp"] and op != "subtract"):
+        ramp, other = operands if kinds[0] == "ramp" else operands[::-1]
+        factor = int(other.name) if op == "multiply" and other.name.isdigit() else int(op in ("add", "subtract"))
+        return ramp.step * factor if ramp.step * factor <= _MAX_STEP else 0
+    return 0
 
 
 def render(kernel: Kernel, vector_bits: int) -> str:
@@ -59,7 +76,7 @@ class _Renderer:
             *sorted(ir.declarations),
             "define void @kernel(ptr %arguments, i64 %first, i64 %stop) nounwind",
             f'"min-legal-vector-width"="{vector_bits}" {{',
-            "entry:", *ir.lines, "  ret void", "}",
+            "entry:", *ir.lines, "  ret void", "}", '!0 = !{!"branch_weights", i32 1000, i32 1}',
         ])  # fmt: skip
 
     def statements(self, body: list[Statement]) -> None:
@@ -82,95 +99,110 @@ class _Renderer:
 
     def wide(self, var: Var) -> str:
         """The variable at the current width."""
-        name, kind = self.held[var]
+        name, kind, step = self.held[var]
         if kind == "vector" or self.width == 1:
             return name
         vector = self.ir.splat(name, ir_type(var.dtype), self.width)
         if kind == "uniform":
             return vector
-        lanes = ", ".join(f"i64 {lane}" for lane in range(self.width))
+        lanes = ", ".join(f"i64 {lane * step}" for lane in range(self.width))
         return self.ir.emit(f"add {ir_type(INT64, self.width)} {vector}, <{lanes}>")
 
     def apply(self, statement: Apply) -> None:
         out, op, args = statement.out, statement.op, statement.args
-        if approximation := APPROXIMATIONS.get((op, out.dtype)):
-            builder = Builder()
-            result = approximation(Term(builder, args[0]))
-            self.statements(builder.body)
-            self.held[out] = self.held[result.var]
-            return
-        kinds = [self.held[arg].kind for arg in args]
-        ramp = (op in ("add", "subtract") and kinds == ["ramp", "uniform"]) or (op, kinds) == (
-            "add",
-            ["uniform", "ramp"],
-        )
-        if ramp or set(kinds) == {"uniform"}:
-            name = self.ir.apply(op, [self.held[arg].name for arg in args], args[-1].dtype, out.dtype, 1)
-            self.held[out] = _Held(name, "ramp" if ramp else "uniform")
+        if (op, out.dtype) in APPROXIMATIONS:
+            return self.approximate(statement)
+        held = [self.held[arg] for arg in args]
+        if (step := _ramp_step(op, held)) or {each.kind for each in held} == {"uniform"}:
+            name = self.ir.apply(op, [each.name for each in held], args[-1].dtype, out.dtype, 1)
+            self.held[out] = _Held(name, "ramp", step) if step else _Held(name)
         else:
             name = self.ir.apply(op, [self.wide(arg) for arg in args], args[-1].dtype, out.dtype, self.width)
             self.held[out] = _Held(name, "vector")
 
-    def access(self, statement: Load | Store, width: int) -> tuple[str, str | None]:
-        """The operands that say where: a pointer, or a vector of them; then the mask, if the access needs one."""
-        buffer, index, mask = statement.buffer, statement.index, statement.mask
-        name, kind = self.held[index]
+    def inline(self, function: Callable[..., Term], args: Sequence[Var]) -> Var:
+        builder = Builder()
+        result = function(*[Term(builder, arg) for arg in args])
+        self.statements(builder.body)
+        return result.var
+
+    def approximate(self, statement: Apply) -> None:
+        ir, out, args = self.ir, statement.out, statement.args
+        function, domain = APPROXIMATIONS[statement.op, out.dtype]
+        self.held[out] = near = self.held[self.inline(function, args)]
+        if domain is None:
+            return
+        width, holds = self.width if near.kind == "vector" else 1, self.held[self.inline(domain, args)].name
+        with self.unless_all(holds, width) as (before, _):
+            operands = [self.wide(arg) if width > 1 else self.held[arg].name for arg in args]
+            exact, inside = ir.apply(statement.op, operands, out.dtype, out.dtype, width), self.block
+            if width > 1:  # a lane's result must not depend on its neighbours
+                exact = ir.apply("where", [holds, near.name, exact], out.dtype, out.dtype, width)
+        name = ir.emit(f"phi {ir_type(out.dtype, width)} [ {near.name}, {before} ], [ {exact}, {inside} ]")
+        self.held[out] = near._replace(name=name)
+
+    @contextlib.contextmanager
+    def unless_all(self, flags: str, width: int) -> Iterator[tuple[str, str]]:
+        """Code for the rare case that some flag is false. Gives the block before it, and the flags as bits."""
+        ir, before = self.ir, self.block
+        bits, rare, after = ir.emit(f"bitcast {ir_type(BOOL, width)} {flags} to i{width}"), ir.name(), ir.name()
+        ir.lines.append(f"  br i1 {ir.emit(f'icmp eq i{width} {bits}, -1')}, label {after}, label {rare}, !prof !0")
+        self.label(rare)
+        yield before, bits
+        ir.lines.append(f"  br label {after}")
+        self.label(after)
+
+    def access(self, statement: Load | Store, width: int) -> tuple[str, str | None, int]:
+        """A pointer or a vector of them; the mask, if the access needs one; and the elements that each lane spans."""
+        ir, buffer, index, mask = self.ir, statement.buffer, statement.index, statement.mask
+        name, kind, step = self.held[index]
         scattered = width > 1 and kind != "ramp"
         place = f"{ir_type(INT64, width)} {self.wide(index)}" if scattered else f"i64 {name}"
-        pointer = self.ir.emit(f"getelementptr i{buffer.dtype.itemsize * 8}, ptr {self.held[buffer].name}, {place}")
+        pointer = ir.emit(f"getelementptr i{buffer.dtype.itemsize * 8}, ptr {self.held[buffer].name}, {place}")
         if width == 1 and mask is not None:
-            pointer = self.ir.emit(
-                f"select i1 {self.held[mask].name}, ptr {pointer}, ptr {self.spare[type(statement)]}"
-            )
-        if width == 1 or (mask is None and not scattered):
-            return f"ptr {pointer}, align 1", None
-        flags = f"{ir_type(BOOL, width)} {'splat (i1 true)' if mask is None else self.wide(mask)}"
-        return f"{f'<{width} x ptr>' if scattered else 'ptr'} align 1 {pointer}", flags
+            pointer = ir.emit(f"select i1 {self.held[mask].name}, ptr {pointer}, ptr {self.spare[type(statement)]}")
+        if width == 1 or (mask is None and kind == "ramp" and step == 1):
+            return f"ptr {pointer}, align 1", None, 1
+        flags = ir.spread("splat (i1 true)" if mask is None else self.wide(mask), BOOL, width, step)
+        typed = f"{f'<{width} x ptr>' if scattered else 'ptr'} align 1 {pointer}"
+        return typed, f"{ir_type(BOOL, width * step)} {flags}", step
 
     def load(self, statement: Load) -> None:
-        out = statement.out
+        ir, out = self.ir, statement.out
         kinds = {self.held[var].kind for var in (statement.index, statement.mask) if var is not None}
-        width = 1 if kinds == {"uniform"} else self.width
-        kind = ir_type(UINT8 if out.dtype == BOOL else out.dtype, width)
-        address, flags = self.access(statement, width)
+        width, dtype = 1 if kinds == {"uniform"} else self.width, UINT8 if out.dtype == BOOL else out.dtype
+        address, flags, step = self.access(statement, width)
+        kind = ir_type(dtype, width * step)
         if flags is None:
-            name = self.ir.emit(f"load {kind}, {address}")
+            name = ir.emit(f"load {kind}, {address}")
         else:
             how = "load" if address.startswith("ptr") else "gather"
-            name = self.ir.emit(f"call {kind} @llvm.masked.{how}({address}, {flags}, {kind} zeroinitializer)")
+            name = ir.emit(f"call {kind} @llvm.masked.{how}({address}, {flags}, {kind} zeroinitializer)")
+        if step > 1:
+            name = ir.shuffle(name, kind, range(0, width * step, step))
         if out.dtype == BOOL:
-            name = self.ir.emit(f"icmp ne {kind} {name}, zeroinitializer")
+            name = ir.emit(f"icmp ne {ir_type(dtype, width)} {name}, zeroinitializer")
         self.held[out] = _Held(name, "vector" if width > 1 else "uniform")
 
     def store(self, statement: Store) -> None:
-        value, dtype = self.wide(statement.value), statement.value.dtype
+        ir, width, value, dtype = self.ir, self.width, self.wide(statement.value), statement.value.dtype
         if dtype == BOOL:
-            value, dtype = self.ir.apply("cast", [value], BOOL, UINT8, self.width), UINT8
-        address, flags = self.access(statement, self.width)
-        typed = f"{ir_type(dtype, self.width)} {value}, {address}"
+            value, dtype = ir.apply("cast", [value], BOOL, UINT8, width), UINT8
+        address, flags, step = self.access(statement, width)
+        typed = f"{ir_type(dtype, width * step)} {ir.spread(value, dtype, width, step)}, {address}"
         how = "store" if address.startswith("ptr") else "scatter"
-        self.ir.lines.append(
-            f"  store {typed}" if flags is None else f"  call void @llvm.masked.{how}({typed}, {flags})"
-        )
+        ir.lines.append(f"  store {typed}" if flags is None else f"  call void @llvm.masked.{how}({typed}, {flags})")
 
     def check(self, statement: Check) -> None:
         ir, width = self.ir, self.width
-        ok, value = self.wide(statement.ok), self.wide(statement.value)
-        mask = ir.emit(f"bitcast {ir_type(BOOL, width)} {ok} to i{width}")
-        failed, after = ir.name(), ir.name()
-        ir.lines.append(f"  br i1 {ir.emit(f'icmp eq i{width} {mask}, -1')}, label {after}, label {failed}")
-        self.label(failed)
-        if width > 1:
-            lane = ir.emit(f"call i{width} @llvm.cttz(i{width} {ir.emit(f'xor i{width} {mask}, -1')}, i1 true)")
-            value = ir.emit(f"extractelement {ir_type(INT64, width)} {value}, i{width} {lane}")
-        fault = self.held[statement.fault].name
-        second = ir.emit(f"getelementptr i64, ptr {fault}, i64 1")
-        ir.lines += [
-            f"  store i64 1, ptr {fault}",
-            f"  store i64 {value}, ptr {second}",
-            f"  br label {after}",
-        ]
-        self.label(after)
+        with self.unless_all(self.wide(statement.ok), width) as (_, bits):
+            value = self.wide(statement.value)
+            if width > 1:
+                lane = ir.emit(f"call i{width} @llvm.cttz(i{width} {ir.emit(f'xor i{width} {bits}, -1')}, i1 true)")
+                value = ir.emit(f"extractelement {ir_type(INT64, width)} {value}, i{width} {lane}")
+            fault = self.held[statement.fault].name
+            second = ir.emit(f"getelementptr i64, ptr {fault}, i64 1")
+            ir.lines += f"  store i64 1, ptr {fault}", f"  store i64 {value}, ptr {second}"
 
     def label(self, name: str) -> None:
         self.ir.lines.append(f"{name[1:]}:")
