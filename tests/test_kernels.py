@@ -139,6 +139,22 @@ def test_checked_and_masked_access(each):
     assert masked.tolist() == [[9, 9], [-1, -2], [-1, -2], [1, 2], [3, 4], [9, 9]]
 
 
+@pytest.mark.parametrize("start", [-(2**63), -20, 2**63 - 20])
+def test_indexes_wrap_like_any_integer(each, start):
+    @tw.kernel
+    def compare(k, out, start):
+        i, turns = k.thread_idx + start, k.variable(0)
+        with k.when(i >= start):
+            for _ in k.range(i, start + 15, 4):
+                turns += 1
+        out.write(k.thread_idx, k.line(i < 0, i >= start + 5, i.cast("u64") < 7, turns))
+
+    i = np.arange(37) + start
+    turns = [len(range(n, start + 15, 4)) * (n >= start) for n in i.tolist()]
+    want = np.stack([i < 0, i >= start + 5, i.astype("uint64") < 7, turns], 1)
+    assert_same(compare[1, 37](Output((37, 4), "i64", 4), start).numpy(), want)
+
+
 OPERATORS = "add sub mul floordiv mod and_ or_ xor lshift rshift lt le eq ne gt ge".split()  # noqa: SIM905
 
 

@@ -149,3 +149,5 @@ class Kernel:
     params: list[Var | Buffer]
     scratch: list[Buffer]
     body: list[Statement]
+    bulky: bool = False
+    """It is so long that a renderer should spare compile time rather than run time."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ..layout import Layout, Shape
 
-SCRATCH_BYTES = 16 << 20
+SCRATCH_BYTES = 8 << 20
 _MAX_PIECES = 128
 
 

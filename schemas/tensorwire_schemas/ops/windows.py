@@ -42,7 +42,10 @@ def padded(x: Value, margins: tuple[Pair, ...], fill: Number = 0) -> Value:
     axes = range(x.ndim - len(margins), x.ndim)
     shape = x.shape[: axes[0]] + tuple([before + x.shape[i] + after for i, (before, after) in zip(axes, margins)])
     inside = [slice(before, before + x.shape[i]) for i, (before, _) in zip(axes, margins)]
-    return written(filled(x, fill, shape), x, part(Layout.contiguous(shape), axes, inside)) if shape != x.shape else x
+    if shape == x.shape:
+        return x
+    blank = x.trace.new("cast", (filled(x, fill, shape),), x.dtype, shape)  # its own, so that it need not be copied
+    return written(blank, x, part(Layout.contiguous(shape), axes, inside))
 
 
 def windows(x: Value, size: Pair, stride: Pair, dilation: Pair = (1, 1)) -> Value:

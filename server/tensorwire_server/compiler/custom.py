@@ -25,6 +25,7 @@ from .recipe import Address, Argument, FaultWord, KernelCall, anywhere, located
 _LAUNCH_SLICES = 2000
 """The most work in a launch, in the executor's slices."""
 _GUESSED_TURNS = 16
+_BULKY = 1024
 
 
 class Custom(NamedTuple):
@@ -87,7 +88,7 @@ class _Translation:
     def __init__(self, recipe: Custom) -> None:
         self.program = program = recipe.program
         self.b = b = Builder()
-        self.kernel = kernel = Kernel([], [], b.body)
+        self.kernel = kernel = Kernel([], [], b.body, program.weight > _BULKY)
         self.zero, self.block_dim, self.threads = b.const(0), b.const(recipe.block_dim), recipe.block_dim
         self.memories: dict[int, _Memory] = {}
         for line, number in zip(program.globals, recipe.numbers):
@@ -222,12 +223,21 @@ class _Translation:
                     carried = {var: loop.carry(terms[var]) for var in self.assigned(line, end)}
                     terms |= carried
                     self.enter(line, loop.index)
-                    active = loop.index < count if count.depth >= self.lane.depth else None
+                    active = self.still_looping(instr, loop.index, count)
                     self.thread_level(line + 1, end, _Context(active, turns))
                     # A copy, because the carried values change one after another.
                     terms |= {var: loop.assign(term, self.b.copy(terms[var])) for var, term in carried.items()}
             elif (value := self.execute(line, instr, context.active)) is not None:
                 terms[line] = value
+
+    def still_looping(self, instr: ssa.Range, turn: Term, count: Term) -> Term | None:
+        if count.depth < self.lane.depth:
+            return None
+        if (
+            instr.lo in self.ahead and self.term(instr.up).depth < self.lane.depth
+        ):  # the same, without a vector of counts
+            return (count > 0) & (self.lane + turn * instr.step).below(self.term(instr.up) - self.ahead[instr.lo])
+        return turn < count
 
     def execute(self, line: int, instr: ssa.Instr, active: Term | None) -> Term | None:
         b, term, dtype_of = self.b, self.term, self.program.dtype

@@ -77,6 +77,22 @@ class Instructions:
         lanes = [width if lane % step else lane // step for lane in range(width * step)]
         return vector if step == 1 else self.shuffle(vector, ir_type(dtype, width), lanes)
 
+    def ramp_below(self, first: str, limit: str, dtype: DType, width: int, negated: bool) -> str:
+        """Whether `first` plus each lane's number, wrapping, is below `limit`. It needs only scalar arithmetic."""
+        if dtype in SIGNED:
+            first, limit = (self.emit(f"xor i64 {number}, {-(1 << 63)}") for number in (first, limit))
+
+        def capped(count: str) -> str:
+            return self.emit(f"call i64 @llvm.umin(i64 {count}, i64 {width})")
+
+        def lanes(count: str) -> str:
+            return self.emit(f"sub i64 {self.emit(f'shl i64 1, {capped(count)}')}, 1")
+
+        before = lanes(self.emit(f"call i64 @llvm.usub.sat(i64 {limit}, i64 {first})"))
+        wrapped = self.emit(f"shl i64 {lanes(limit)}, {capped(self.emit(f'sub i64 0, {first}'))}")
+        bits = self.emit(f"xor i64 {self.emit(f'or i64 {before}, {wrapped}')}, {-negated}")
+        return self.emit(f"bitcast i{width} {self.emit(f'trunc i64 {bits} to i{width}')} to {ir_type(BOOL, width)}")
+
     def apply(self, op: str, args: list[str], source: DType, dtype: DType, width: int) -> str:
         """`source` is the dtype of the last operand."""
         kind, out = ir_type(source, width), ir_type(dtype, width)

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from tensorwire_schemas.dtypes import BOOL, INT64, UINT8
+from tensorwire_schemas.dtypes import BOOL, INT64, UINT8, UINT64
 from tensorwire_schemas.kernel import (
     Apply,
     Assign,
@@ -35,6 +35,7 @@ class _Held(NamedTuple):
     step: int = 1
 
 
+_READ_AHEAD = 1024
 _MAX_STEP = 4
 """Up to this stride, a wider access and a shuffle beat a gather."""
 
@@ -57,7 +58,7 @@ class _Renderer:
     def __init__(self, kernel: Kernel, vector_bits: int) -> None:
         self.ir = ir = Instructions()
         # Two registers of float32 at a time give the processor independent work to overlap.
-        self.widths = (max(vector_bits // 16, 16), 4, 1)
+        self.widths = (4, 1) if kernel.bulky else (max(vector_bits // 16, 16), 4, 1)
         self.width = 1
         self.block = "%entry"
         self.held: dict[Var | Buffer, _Held] = {}
@@ -113,7 +114,13 @@ class _Renderer:
         if (op, out.dtype) in APPROXIMATIONS:
             return self.approximate(statement)
         held = [self.held[arg] for arg in args]
-        if (step := _ramp_step(op, held)) or {each.kind for each in held} == {"uniform"}:
+        ramp, limit = held[::-1] if op == "less_equal" else (held[0], held[-1])
+        if op in ("less", "less_equal") and (ramp.kind, ramp.step, limit.kind) == ("ramp", 1, "uniform"):
+            name = self.ir.ramp_below(ramp.name, limit.name, args[0].dtype, self.width, negated=op == "less_equal")
+            self.held[out] = _Held(name, "vector")
+        elif op == "cast" and {args[0].dtype, out.dtype} == {INT64, UINT64}:
+            self.held[out] = held[0]
+        elif (step := _ramp_step(op, held)) or {each.kind for each in held} == {"uniform"}:
             name = self.ir.apply(op, [each.name for each in held], args[-1].dtype, out.dtype, 1)
             self.held[out] = _Held(name, "ramp", step) if step else _Held(name)
         else:
@@ -163,6 +170,11 @@ class _Renderer:
             pointer = ir.emit(f"select i1 {self.held[mask].name}, ptr {pointer}, ptr {self.spare[type(statement)]}")
         if width == 1 or (mask is None and kind == "ramp" and step == 1):
             return f"ptr {pointer}, align 1", None, 1
+        if isinstance(statement, Load) and not scattered:
+            # Masked loads were measured to run at half speed without this, as if the processor did not read ahead.
+            for ahead in range(_READ_AHEAD, _READ_AHEAD + width * step * buffer.dtype.itemsize, 64):
+                line = ir.emit(f"getelementptr i8, ptr {pointer}, i64 {ahead}")
+                ir.lines.append(f"  call void @llvm.prefetch(ptr {line}, i32 0, i32 3, i32 1)")
         flags = ir.spread("splat (i1 true)" if mask is None else self.wide(mask), BOOL, width, step)
         typed = f"{f'<{width} x ptr>' if scattered else 'ptr'} align 1 {pointer}"
         return typed, f"{ir_type(BOOL, width * step)} {flags}", step
@@ -219,7 +231,10 @@ class _Renderer:
             self.repeat(loop, start, stop, 1, "uniform")
             return
         totals: list[str] = []
+        length = int(stop) if start == "0" and stop.isdigit() else None
         for width in self.widths:
+            if length is not None and length < width > 1:
+                continue
             self.width = width
             start = self.repeat(loop, start, stop, width, "ramp" if width > 1 else "uniform")
             parts = [self.ir.join_lanes(a.combine, self.held[a.var].name, a.var.dtype, width) for a in carried]
@@ -227,6 +242,9 @@ class _Renderer:
                 self.ir.apply(a.combine, [total, part], a.var.dtype, a.var.dtype, 1)
                 for a, total, part in zip(carried, totals, parts)
             ] or parts
+            if length is not None and not (length := length % width):
+                break
+        self.width = 1
         self.held |= {a.var: _Held(total) for a, total in zip(carried, totals)}
 
     def repeat(self, loop: Loop, start: str, stop: str, step: int, kind: Literal["uniform", "ramp"]) -> str:
