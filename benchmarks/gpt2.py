@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import torch
 import transformers
+
 from examples import gpt2
 
 from .measure import check, race

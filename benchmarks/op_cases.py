@@ -162,7 +162,8 @@ def _windows(n: int) -> Iterator[Case]:
         for op in ("max_pool2d", "avg_pool2d"):
             yield Case(
                 f"{op}, {size}x{size} stride {stride}", [wide],
-                lambda s, l, op=op, a=(size, stride): getattr(s, op)(l, *a), lambda x, op=op, a=(size, stride): getattr(f, op)(x, *a),
+                lambda s, l, op=op, a=(size, stride): getattr(s, op)(l, *a),
+                lambda x, op=op, a=(size, stride): getattr(f, op)(x, *a),
             )  # fmt: skip
     h, w = 2 * side, 2 * side + 4
     yield Case(

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from benchmarks.peers.models import torch_resnet
-from examples import minilm, resnet
 from PIL import Image
 
 import tensorwire as tw
+from benchmarks.peers.models import torch_resnet
+from examples import minilm, resnet
 
 
 def printed(example, *arguments):

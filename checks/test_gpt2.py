@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from examples import gpt2
 
 import tensorwire as tw
+from examples import gpt2
 
 TOKENS = 64
 PROMPTS = [

@@ -109,7 +109,8 @@ def main() -> None:
     print(
         f"\n{len(tokens)} tokens on {device.name} in {seconds:.2f} s, compilation included: "
         f"{after.round_trips - before.round_trips} round trips, "
-        f"{after.kernels_compiled - before.kernels_compiled} kernels compiled, {after.memory_used / 2**20:.0f} MiB in use"
+        f"{after.kernels_compiled - before.kernels_compiled} kernels compiled, "
+        f"{after.memory_used / 2**20:.0f} MiB in use"
     )
 
 

@@ -39,7 +39,7 @@ def test_the_curl_example_gives_the_answer_shown(server, require):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    text = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]+))?\)", text):
         target = page.parent / path if path else page
         assert target.exists(), path

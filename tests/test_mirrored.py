@@ -31,7 +31,8 @@ METHODS = {
     ("tensor-buffer", tw.TensorBuffer): """
         try_new try_from_u16 try_from_i16 try_from_u32 try_from_i32 try_from_i64 try_from_f32 try_from_f64
         try_from_host_storage host_storage view descriptor ownership allocation_bytes into_allocation_bytes_copy
-        shared_bytes shared_u16 shared_i16 shared_u32 shared_i32 shared_i64 shared_f32 shared_f64 to_owned_copy clone""",
+        shared_bytes shared_u16 shared_i16 shared_u32 shared_i32 shared_i64 shared_f32 shared_f64 to_owned_copy
+        clone""",
     ("tensor-buffer", tw.TensorView): "try_new allocation_bytes descriptor to_owned_copy ownership",
     ("tensor-buffer", tw.TensorDescriptor): "contiguous try_strided is_c_contiguous required_byte_range",
     ("constructors", tw.Device): "make_tensor dense zeros ones filled eye preferred_order",

@@ -4,8 +4,9 @@ import re
 
 import torch
 import transformers
-from examples import resnet
 from safetensors.torch import load_file
+
+from examples import resnet
 
 _RENAMED = {
     r"^conv1": "resnet.embedder.embedder.convolution",

@@ -218,7 +218,7 @@ class _Description:
         axes_found, large = loops.outer + loops.reduced, math.prod(group.extents) >= LARGE
         along = len(loops.outer if loops.mode == "columns" else axes_found) - 1 if large else None
         accesses = tuple([
-            Access(pointer, offset, tuple([self.stride(steps[i], j == along) for j, (_, steps) in enumerate(axes_found)]))
+            Access(pointer, offset, tuple([self.stride(axis[1][i], j == along) for j, axis in enumerate(axes_found)]))
             for i, (pointer, offset, _) in enumerate(self.accesses)
         ])  # fmt: skip
         sizes = len(self.params)
