@@ -157,6 +157,9 @@ def _windows(n: int) -> Iterator[Case]:
     yield _convolution("conv2d, depthwise", images, (c, 1, 3, 3), padding=1, groups=c)
     yield _convolution("conv_transpose1d", signals, (c, c // 2, 8), stride=4, padding=2)
     yield _convolution("conv_transpose2d", images, (c, c // 2, 4, 4), stride=2, padding=1)
+    yield _convolution("conv_transpose2d, from 1x1", (8 * batch, 100, 1, 1), (100, 8 * c, 4, 4))
+    yield _convolution("conv_transpose2d, 8x8 on 4x4", (2 * batch, 4 * c, 4, 4), (4 * c, 2 * c, 8, 8))
+    yield _convolution("conv_transpose2d, 3x3 stride 1", images, (c, c, 3, 3), padding=1)
     x, wide = _floats(*images), _floats(batch, c, 2 * side, 2 * side)
     for size, stride in ((2, 2), (3, 2), (9, 4)):
         for op in ("max_pool2d", "avg_pool2d"):

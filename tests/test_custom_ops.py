@@ -13,7 +13,6 @@ from tensorwire import Layout, LazyBuffer, Storage
 
 PLUGIN = '''
     import tensorwire as tw
-    from tensorwire_schemas.ops.bundles import bundle
 
     @tw.kernel
     def _multiply_add(k, a, b, c, out):
@@ -24,7 +23,11 @@ PLUGIN = '''
         return _multiply_add[-(-a.size // 64), 64](a, b, c, tw.Output(a.shape, a.dtype))
 
     def signs(x, *, above: float = 0):
-        return bundle(-x, x > above)
+        return -x, x > above
+
+    def careless(x):
+        _multiply_add[x.shape[0], 64](x, x, x, tw.ErasedTensor.of_tensor_mut(x))
+        return x
 '''
 
 
@@ -39,7 +42,9 @@ def install(folder, entries):
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory, device_name):
     home = tmp_path_factory.mktemp("extended")
-    variables = install(home, "multiply_add = extra_ops:multiply_add\nsigns = extra_ops:signs\n")
+    variables = install(
+        home, "multiply_add = extra_ops:multiply_add\nsigns = extra_ops:signs\ncareless = extra_ops:careless"
+    )
     with Server(home, device=device_name, **variables) as server:
         yield server
 
@@ -129,6 +134,8 @@ def test_an_installed_op_is_listed_typed_and_pipelined(extended, dev):
     x[0] = 7
     for call, cause in [
         (lambda: dev.call("signs", x, below=1), "below"),
+        (lambda: dev.call("careless", x), "may write only to an Output"),
+        (lambda: dev.call("careless", x[0]), "careless: the installed op failed on these inputs: IndexError"),
         (lambda: dev.call("no_such_op", x), "no op 'no_such_op'"),
         (lambda: x.custom_ip("signs"), r"gives shape \(3,\)"),
         (lambda: LazyBuffer.custom("multiply_add", [x, x, x], 2, "f32"), "gives float64"),

@@ -53,6 +53,34 @@ def test_a_failed_write_waits_for_a_later_read(each):
     assert "never" not in each.names()
 
 
+def test_writes_after_a_failed_one_take_effect(each):
+    x = tw.zeros(6, device=each)
+    x[tw.asarray([9])] = 1
+    for write_once in range(2):
+        x[[1]] += 7
+        x[tw.arange(6) == 2] = write_once
+        x += 1
+        x[3:5] = x[:2]
+        tw.ones(1).realize()
+    derived = x * 2
+    with pytest.raises(IndexError, match="index 9"):
+        x.numpy()
+    assert x.tolist() == [2, 16, 2, 2, 16, 2]
+    with pytest.raises(IndexError, match="index 9"):
+        derived.numpy()
+
+
+def test_writing_a_value_whose_error_was_seen_does_not_fail_in_silence(each):
+    x = tw.arange(4.0, device=each)
+    bad = bad_take(x)
+    with pytest.raises(IndexError):
+        bad.numpy()
+    x[2:] = bad
+    with pytest.raises(IndexError):
+        x.numpy()
+    assert x.tolist() == [0, 1, 2, 3]
+
+
 def test_writes_before_a_failure_take_effect_once(each):
     x = tw.zeros(5, device=each).realize()
     x[1:] += 1

@@ -84,6 +84,7 @@ def test_dead_buffers_are_reused_in_place(tmp_path, device_name):
                 array[i] = xp.arange(1024)
                 array[:, i + 5] = array[i] * 2
                 array[1:] += 1
+                array[i + 1 :, ::-1][[7, 2]] = array[0]
                 array *= 0.5
                 if i == 1:
                     x.realize()

@@ -2,13 +2,21 @@
 
 import math
 import operator
+import shutil
 
 import numpy as np
 import pytest
 
 import tensorwire as tw
 from programs import EPSILON, FLOATS, INTEGERS, assert_same
+from standin import open_standin
 from tensorwire import IO, ErasedTensor, Output
+from tensorwire_schemas.graph import encode_graph
+from tensorwire_server.backends.cpu import CpuBackend
+from tensorwire_server.compiler import plan
+from tensorwire_server.engine import Call, Engine
+from tensorwire_server.executor import finish
+from tensorwire_server.memory import Pool
 from test_ops import edges
 
 A = np.random.default_rng(0).standard_normal((7, 300), "float32")
@@ -105,6 +113,57 @@ def test_variables_that_swap_in_a_loop(each):
         out.write(k.thread_idx, pair)
 
     assert fibonacci[1, 40](Output((40, 2), "i64", 2)).tolist() == [[55 * t + 89, 34 * t + 55] for t in range(40)]
+
+
+def test_a_loop_keeps_its_bounds_and_variables_keep_their_meaning(each):
+    @tw.kernel
+    def count(k, out):
+        p, pair = k.variable(0), k.variable(0, width=2)
+        old = p.cast("i64")
+        for i in k.range(p, 4):
+            out.write(p, i + old)
+            p += 1
+            pair[1] += i
+            for each_half in pair:
+                each_half += 1
+        out.write(4, pair[0] * 100 + pair[1])
+
+    assert count[1, 1](Output(5, "i64")).tolist() == [0, 1, 2, 3, 410]
+
+
+def test_numbers_lose_neither_range_nor_precision(each):
+    @tw.kernel
+    def mixed(k, small, half, out, n, big, *, zero):
+        results = small.read(0) < n, (k.index + big) / 1, half.read(0) / big
+        floors = [(k.index + a) // b for a, b in ((1.0, 0.1), (-1.0, math.inf), (1.0, 0.0))]
+        out.write(0, k.line(*[x.cast("f64") for x in (*results, *floors, (k.index + 3) ** 3, 1 / (k.index * zero))]))
+
+    small, half = tw.asarray([255], "uint8", device=each), tw.ones(1, "float16")
+    for zero in (0.0, -0.0):
+        got = mixed[1, 1](small, half, Output(8, "f64", 8), 256, 2**24 + 1, zero=zero).tolist()
+        assert got == [1, 2**24 + 1, 2.0**-24, 9, -1, math.inf, 27, math.copysign(math.inf, zero)]
+
+
+@pytest.mark.parametrize("together", [False, True], ids=["in a thread", "around a barrier"])
+@pytest.mark.parametrize("backend", ["cpu", "standin"])
+def test_a_kernel_that_holds_the_device_is_halted(monkeypatch, require, backend, together):
+    """With no static allowance, only the time limit can end this."""
+
+    @tw.kernel
+    def spin(k, out):
+        for i in k.range(1 << 40):
+            out.write(0, i)
+            if together:
+                k.barrier()
+
+    device = CpuBackend(2) if backend == "cpu" else require(shutil.which("g++"), "g++") and open_standin()
+    device.target = device.target._replace(slice_work=1 << 50, thread_work=1 << 60)
+    monkeypatch.setattr(plan, "KERNEL_SECONDS", 0.1)
+    engine = Engine(Pool(device, 1 << 20))
+    graph = encode_graph([("tensor",), ("kernel", (0,), spin[3, 32].kernel(Output(1, "i64")).params())], fetch=[1])
+    (result,) = finish(engine.run(Call(graph, [engine.pool.upload(np.zeros(1, int))], 0, [True], 0))).fetched
+    with pytest.raises(tw.LimitError, match="held the device"):
+        result.report()
 
 
 def test_a_barrier_orders_stores_to_an_operand_and_may_be_conditional(each):
@@ -294,6 +353,7 @@ def no_step(k, x, out):
     ("body", "launch", "kind", "cause"),
     [
         (lambda k, x, out: out.write(k.index + 1, 1), (), IndexError, "offset 4 is out of bounds for operand 1"),
+        (lambda k, x, out: out.write(0, ErasedTensor.of_view(x, 4).read(2**62).sum()), (), IndexError, "operand 0"),
         (past_shared, (), IndexError, "shared array of 3"),
         (past_slice, (), IndexError, "out of bounds"),
         (for_ever, (), tw.LimitError, "would run too long"),
@@ -329,16 +389,41 @@ def divergent_reduction(k, x, out):
 
 
 def escapes(k, x, out):
+    for i in k.range(4):
+        last = x.read(i)
+    out.write(0, last)
+
+
+def sums_into_a_number(k, x, out):
     total = 0
     for i in k.range(4):
-        total = total + x.read(i)
-    out.write(0, total)
+        total += x.read(i)
+        out.write(i, total)
+
+
+def rebinds_a_variable(k, x, out):
+    total = k.variable(0)
+    with k.when(k.index > 1):
+        total = total + 1
 
 
 def changes_a_value(k, x, out):
-    i = k.thread_idx
+    places = [k.thread_idx]
     for _ in k.range(4):
-        i += 1
+        places[0] += 1
+
+
+def continues(k, x, out):
+    for i in k.range(4):
+        with k.when(x.read(i) < 0):
+            continue
+        out.write(i, 1)
+
+
+def returns(k, x, out):
+    with k.when(k.index > 2):
+        return
+    out.write(k.index, 1)
 
 
 def breaks(k, x, out):
@@ -366,7 +451,7 @@ def too_long(k, x, out):
         (lambda k, x, out: x.read(0, 2), (), "width 1, not 2"),
         (lambda k, x, out: out.write(0, ErasedTensor.of_view(x, 2).read(0)), (), "width 2, but width 1"),
         (lambda k, x, out: k.line(1, 2) + k.line(1, 2, 3), (), "widths 2 and 3"),
-        (lambda k, x, out: out.write(0, k.sqrt(x.read(0))), (), "float32, but int64"),
+        (lambda k, x, out: out.write(0, k.sqrt(x.read(0))), (), "float64, but int64"),
         (lambda k, x, out: out.write(0.5, 1), (), "an index is one integer"),
         (lambda k, x, out: out.write(0, 1 if k.index else 2), (), "k.when"),
         (lambda k, x, out: range(x.len()), (), "k.range"),
@@ -380,6 +465,15 @@ def too_long(k, x, out):
         (divergent_reduction, (), "not every thread"),
         (escapes, (), "has ended; use a variable"),
         (changes_a_value, (), "only a k.variable"),
+        (sums_into_a_number, (), "`total` is assigned inside"),
+        (rebinds_a_variable, (), "`total` is assigned inside"),
+        (continues, (), r"test_kernels.py:\d+: `continue` inside k.when"),
+        (returns, (), "`return` inside k.when"),
+        (
+            lambda k, x, out: out.write(0, k.select(ErasedTensor.of_view(x, 4).read(0), 1, 2)),
+            (),
+            "width 4, but width 1",
+        ),
         (breaks, (), "left early"),
         (too_long, (), "weight is over"),
     ],

@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
-from tensorwire_schemas.dtypes import NAMES, Array, DType, as_dtype
+from tensorwire_schemas.dtypes import FLOATS, NAMES, Array, DType, as_dtype
 from tensorwire_schemas.errors import (
     ArgumentError,
     DTypeError,
@@ -23,6 +25,8 @@ from tensorwire_schemas.layout import Layout, Shape, checked_size
 
 Axes: TypeAlias = int | Sequence[int]
 
+_LARGEST = {dtype: float(ml_dtypes.finfo(dtype).max) for dtype in FLOATS}  # type: ignore[no-untyped-call]
+
 
 def integer(value: object) -> int:
     try:
@@ -33,7 +37,7 @@ def integer(value: object) -> int:
 
 def integers(values: object) -> Shape:
     """One integer, or several."""
-    if isinstance(values, Iterable) and getattr(values, "shape", None) != ():
+    if isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "shape", None) != ():
         return tuple([value if type(value) is int else integer(value) for value in values])
     return (integer(values),)
 
@@ -114,7 +118,11 @@ def exact(value: Any, dtype: DType) -> Any:
     if not isinstance(number, int | float | complex):
         raise DTypeError(f"expected a number, not {quoted(value)}")
     if dtype.kind not in "iub":
+        if dtype in FLOATS and not isinstance(number, complex) and _LARGEST[dtype] * 1.001 < abs(number) < math.inf:
+            raise RangeError(f"{quoted(number)} does not fit {dtype}")
         return float(number) if isinstance(number, int) else number
+    if dtype.kind == "b" and number not in (0, 1):
+        raise RangeError(f"{quoted(number)} does not fit {dtype}")
     if isinstance(number, complex) or (isinstance(number, float) and not number.is_integer()):
         raise DTypeError(f"{number} is not a whole number, so it cannot be used with {dtype}")
     return int(number)

@@ -53,16 +53,18 @@ def filled(device: Device, /, shape: Axes, value: complex | np.generic, dtype: D
     return _record.apply("full", (value if target is None else exact(value, target),), params, device)
 
 
-def zeros(device: Device, /, shape: Axes, dtype: DTypeLike = FLOAT64) -> LazyBuffer:
+def zeros(device: Device, /, shape: Axes, dtype: DTypeLike | None = None) -> LazyBuffer:
     """An array of zeros."""
-    return filled(device, shape, 0, dtype)
+    return filled(device, shape, 0.0, dtype)
 
 
-def ones(device: Device, /, shape: Axes, dtype: DTypeLike = FLOAT64) -> LazyBuffer:
+def ones(device: Device, /, shape: Axes, dtype: DTypeLike | None = None) -> LazyBuffer:
     """An array of ones."""
-    return filled(device, shape, 1, dtype)
+    return filled(device, shape, 1.0, dtype)
 
 
-def eye(device: Device, /, n: int, dtype: DTypeLike = FLOAT64) -> LazyBuffer:
+def eye(device: Device, /, n: int, dtype: DTypeLike | None = None) -> LazyBuffer:
     """The n x n identity."""
-    return _record.apply("eye", (), {"n_rows": integer(n), "dtype": NAMES[as_dtype(dtype)]}, device)
+    return _record.apply(
+        "eye", (), {"n_rows": integer(n), "dtype": NAMES[as_dtype(FLOAT64 if dtype is None else dtype)]}, device
+    )

@@ -127,6 +127,8 @@ class ErasedTensor:
         index, window = listing.index(i), self._backing
         if isinstance(window, _Window):
             return window.parent._offsets(listing, listing.select(self.is_in_bounds(index), window.start + index, -1))
+        if self._n > 1:  # this checks the index itself, whose product with the width might wrap into range
+            listing.emit(ssa.Load(window.line, index.parts[0], self.dtype))
         first = index if self._n == 1 else index * self._n
         return [(first + j if j else first).parts[0] for j in range(self._n)]
 
@@ -144,7 +146,7 @@ class ErasedTensor:
     def read_masked(self, i: Term, value: Term, n: int | None = None) -> Line:
         """Line i, or `value` if there is none."""
         listing = self._memory(IO.WriteOnly, "read").listing
-        result = Variable(listing.fitted(value, self.dtype, self._n))
+        result = Variable.of(listing.fitted(value, self.dtype, self._n))
         with listing.when(self.is_in_bounds(i)):
             result.assign(self.read(i, n))
         return Line(listing, result.parts, self.dtype)

@@ -132,7 +132,7 @@ def _lookup(view: LazyBuffer, parts: list[Any], arrays: list[tuple[int, Any]]) -
     except ShapeError as error:
         raise IndexingError(f"the index arrays' {error}") from None
     sizes = moved.shape[place : place + len(axes)]
-    flat, *others = (_record.apply("wrap_index", (i,), {"size": size}, view.device) for i, size in zip(indices, sizes))
+    flat, *others = (_record.apply("check_index", (i,), {"size": size}, view.device) for i, size in zip(indices, sizes))
     for index, size in zip(others, sizes[1:]):
         flat = flat * size + index
     merged = moved.reshape(*moved.shape[:place], math.prod(sizes), *moved.shape[place + len(axes) :])

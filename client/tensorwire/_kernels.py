@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.dtypes import BOOL, DType, as_dtype
+from tensorwire_schemas.dtypes import FLOAT64, DType, as_dtype
 from tensorwire_schemas.errors import KernelError
-from tensorwire_schemas.ops import bundles, creation, custom
+from tensorwire_schemas.ops import bundles, creation, custom, elementwise
 from tensorwire_schemas.ssa import instructions as ssa
-from tensorwire_schemas.trace import SCALARS, Value, scalar_kind
+from tensorwire_schemas.trace import SCALARS, Trace, Value, scalar_kind
 
 from . import _array, _record, _storage
 from ._arguments import Axes, integer, integers
@@ -51,10 +51,10 @@ def _describe(operand: Any) -> _Parameter:
     if isinstance(operand, np.generic):
         return _Parameter(as_dtype(operand.dtype))
     if isinstance(operand, int | float):
-        dtype = SCALARS[scalar_kind(operand)]
-        return _Parameter(dtype, weak=dtype != BOOL)
+        # An int stays int64, as nothing can tell here whether it fits a narrower dtype.
+        return _Parameter(SCALARS[scalar_kind(operand)], weak=isinstance(operand, float))
     if isinstance(operand, Value) and operand.weak:
-        return _Parameter(operand.dtype, weak=True)
+        return _Parameter(operand.dtype, weak=operand.dtype == FLOAT64)
     return _describe(ErasedTensor.of_tensor(operand))
 
 
@@ -83,7 +83,8 @@ class KernelFunction:
     def __call__(self, *operands: object, **constants: object) -> None:
         raise KernelError(f"say how to launch the kernel: {self.__name__}[grid_dim, block_dim](...)")
 
-    def _trace(self, block_dim: int, parameters: Sequence[_Parameter], /, **constants: Any) -> Kernel:
+    def _trace(self, block_dim: int, parameters: Sequence[_Parameter], text: str, /, **constants: Any) -> Kernel:
+        """`text` only keeps constants that are equal but differ, such as 0.0 and -0.0, apart in the cache."""
         listing = Listing()
         lines = [listing.emit(ssa.DefineGlobal(i, parameter.dtype)) for i, parameter in enumerate(parameters)]
         arguments = [
@@ -108,7 +109,9 @@ class Launch(NamedTuple):
 
     def kernel(self, *operands: Any, **constants: Any) -> Kernel:
         """The instructions that a call with these arguments would send."""
-        traced = self.function._traced(self.block_dim, tuple(map(_describe, operands)), **constants)
+        if strays := [name for name, value in constants.items() if not isinstance(value, Hashable)]:
+            raise KernelError(f"the constant {strays[0]} must be hashable; for a list, pass a tuple")
+        traced = self.function._traced(self.block_dim, tuple(map(_describe, operands)), repr(constants), **constants)
         return traced.with_launch(self.grid_dim, self.block_dim)
 
     def __call__(self, *operands: Any, **constants: Any) -> Any:
@@ -119,23 +122,17 @@ class Launch(NamedTuple):
 
     def bundled(self, *operands: Any, **constants: Any) -> Storage:
         """The same, but returns a Storage, with a slot for each operand that is written if there are several."""
-        return _storage.Storage._of(*self._run(operands, constants)[0])
+        result = self._run(operands, constants)[0]
+        if result is None:
+            raise KernelError("an installed op has no Storage; return the outputs as a tuple")
+        return _storage.Storage._of(*result)
 
     def _run(self, operands: Sequence[Any], constants: dict[str, Any]) -> tuple[Any, list[Any]]:
         """The op's result and slots, and each operand's new value."""
         kernel = self.kernel(*operands, **constants)
         values = [*map(_backing, operands)]
-        if trace := next((x.trace for x in values if isinstance(x, Value)), None):  # inside an installed op
-            values = [
-                creation.full(trace.lift(0), shape=integers(x.shape), dtype=as_dtype(x.dtype))
-                if isinstance(x, Output)
-                else trace.lift(x)
-                for x in values
-            ]
-            value = custom.kernel(*values, **kernel.params())
-            for place, i in enumerate(kernel.written):
-                values[i] = bundles.slot(value, index=place) if len(kernel.written) > 1 else value
-            return None, values
+        if trace := next((x.trace for x in values if isinstance(x, Value)), None):
+            return None, _in_op(trace, kernel, values)
         device = _record.common_device(values)
         values = [
             ErasedTensor.of_view(device.zeros(x.shape, x.dtype), x.n)._backing if isinstance(x, Output) else x
@@ -149,6 +146,23 @@ class Launch(NamedTuple):
         for i, target in targets.items():
             _record.write(target, values[i])
         return (result, slots if len(kernel.written) > 1 else None), values
+
+
+def _in_op(trace: Trace, kernel: Kernel, operands: list[Any]) -> list[Value]:
+    """A launch inside an installed op, whose operands are the server's values."""
+    if not all(isinstance(operands[i], Output) for i in kernel.written):
+        raise KernelError("an op's inputs cannot change, so inside one a kernel may write only to an Output")
+    values = []
+    for x in operands:
+        if isinstance(x, Output):
+            x = creation.full(trace.lift(0), shape=integers(x.shape), dtype=as_dtype(x.dtype))
+        elif isinstance(x, np.generic):
+            x = elementwise.astype(trace.lift(x.item()), dtype=as_dtype(x.dtype))
+        values.append(trace.lift(x))
+    value = custom.kernel(*values, **kernel.params())
+    for place, i in enumerate(kernel.written):
+        values[i] = bundles.slot(value, index=place) if len(kernel.written) > 1 else value
+    return values
 
 
 def _require_apart(targets: dict[int, _array.LazyBuffer]) -> None:

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import NoReturn, TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ class Listing:
         self.instrs: list[ssa.Instr] = []
         self.open: list[int] = []
         """The lines of the loops and conditions that have not ended."""
+        self._ended: set[ssa.Operand] = set()
 
     def emit(self, instr: ssa.Instr) -> int:
         self.instrs.append(instr)
@@ -42,6 +44,24 @@ class Listing:
             raise KernelError(LEFT_EARLY)
         end = self.emit(ssa.EndIf() if isinstance(opener, ssa.If) else ssa.EndRange(line))
         self.instrs[line] = dataclasses.replace(opener, end_idx=end)
+        self._ended.update(range(line, end))
+
+    @contextlib.contextmanager
+    def keeping_names(self, frame: FrameType) -> Iterator[None]:
+        """Refuses a Python assignment to a live name, which would not carry over to a next turn or stay conditional."""
+        before = {
+            name: value
+            for name, value in frame.f_locals.items()
+            if isinstance(value, int | float) or (isinstance(value, Line) and self._ended.isdisjoint(value.parts))
+        }
+        yield
+        for name, old in before.items():
+            new = frame.f_locals.get(name)
+            if new is not old and (isinstance(old, Line) or isinstance(new, Line)) and not isinstance(new, Counter):
+                raise KernelError(
+                    f"`{name}` is assigned inside a loop or a condition, but only a k.variable() can change there, "
+                    "by += or .assign(); for a new value, use a new name"
+                )
 
     def when(self, condition: Term) -> contextlib.AbstractContextManager[object]:
         flag = self.lift(condition)
@@ -69,12 +89,14 @@ class Listing:
         lines = [*map(self.lift, terms)]
         typed = [line.dtype for line in lines if not line.weak]
         if any(line.dtype in FLOATS for line in lines):
-            dtype = promote(*[each for each in typed if each in FLOATS] or ([FLOAT32] if typed else [FLOAT64]))
+            floats = [each for each in typed if each in FLOATS]
+            # An integer may be past the range of a narrow float.
+            dtype = promote(*floats, *[FLOAT32] * any(each in INTEGERS for each in typed)) if floats else FLOAT64
         elif (dtype := promote(*typed or [INT64])) in FLOATS:
             raise KernelError(f"no integer dtype holds both {' and '.join(map(str, typed))}; cast one")
         elif dtype == BOOL and len(typed) < len(lines):
             dtype = INT64
-        return [line.cast(dtype) for line in lines]
+        return [Line.cast(line, dtype) for line in lines]
 
     def each(self, make: Callable[..., ssa.Instr], dtype: DType, *lines: Line, weak: bool = False) -> Line:
         """An instruction for each place of the lines. One of width 1 serves every place."""
@@ -84,24 +106,26 @@ class Listing:
         places = zip(*[line.parts * (width // len(line)) for line in lines])
         return Line(self, tuple([self.emit(make(*operands)) for operands in places]), dtype, weak)
 
+    def _weak(self, dtype: DType, *terms: Term) -> bool:
+        """Whether no term chose the dtype: they are Python numbers, or integers beside Python floats."""
+        return all(line.weak or (dtype in FLOATS and line.dtype not in FLOATS) for line in map(self.lift, terms))
+
     def binary(self, op: str, lhs: Term, rhs: Term) -> Line:
         a, b = self.unify(lhs, rhs)
-        weak = self.lift(lhs).weak and self.lift(rhs).weak
+        weak = self._weak(a.dtype, lhs, rhs)
         if op in ("eq", "ne", "lt", "le", "gt", "ge"):
             return self.each(functools.partial(ssa.Compare, op), BOOL, a, b)
         return self.each(lambda x, y: ssa.Binary(op, x, y, a.dtype), a.dtype, a, b, weak=weak)
 
     def select(self, condition: Term, yes: Term, no: Term) -> Line:
         a, b = self.unify(yes, no)
-        return self.each(
-            ssa.Select, a.dtype, self.lift(condition), a, b, weak=self.lift(yes).weak and self.lift(no).weak
-        )
+        return self.each(ssa.Select, a.dtype, self.lift(condition), a, b, weak=self._weak(a.dtype, yes, no))
 
     def fitted(self, term: Term, dtype: DType, width: int) -> Line:
         """A value to put where a line of that dtype and width belongs. Only Python numbers adapt."""
         line = self.lift(term)
         if line.weak and (dtype in FLOATS or line.dtype not in FLOATS):
-            return Line(self, line.cast(dtype).parts * (width // len(line)), dtype)
+            line = Line(self, line.cast(dtype).parts * (width if len(line) == 1 else 1), dtype)
         if line.dtype != dtype:
             raise KernelError(f"the value is {line.dtype}, but {dtype} is needed; use .cast()")
         if len(line) != width:
@@ -112,7 +136,7 @@ class Listing:
         line = self.lift(term)
         if line.dtype not in INTEGERS or len(line) != 1:
             raise KernelError(f"an index is one integer, not a {line.dtype} line of width {len(line)}")
-        return line.cast(INT64)
+        return Line.cast(line, INT64)
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Line, Term], Line]:
@@ -211,11 +235,12 @@ class Line:
 
     def __floordiv__(self, other: Term) -> Line:
         quotient = self.listing.binary("div", self, other)
-        if quotient.dtype not in SIGNED:
-            return quotient.apply("floor") if quotient.dtype in FLOATS else quotient
-        return self.listing.select(
-            self._crossed(self.listing.binary("mod", self, other), other), quotient - 1, quotient
-        )
+        if quotient.dtype not in SIGNED | FLOATS:
+            return quotient
+        rest = self.listing.binary("mod", self, other)
+        if quotient.dtype in FLOATS:  # the quotient may have been rounded up to a whole number
+            quotient = self.listing.select(rest == rest, ((self - rest) / other).apply("rint"), quotient)
+        return self.listing.select(self._crossed(rest, other), quotient - 1, quotient)
 
     def __rmod__(self, other: Term) -> Line:
         return self.listing.lift(other) % self
@@ -224,7 +249,9 @@ class Line:
         return self.listing.lift(other) // self
 
     def __pow__(self, other: Term) -> Line:
-        return self * self if type(other) is int and other == 2 else self.listing.binary("pow", self, other)
+        if type(other) is int and 1 < other <= (4 if self.dtype in FLOATS else 64):
+            return functools.reduce(operator.mul, [self] * other)
+        return self.listing.binary("pow", self, other)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -244,14 +271,18 @@ class Line:
     __ilshift__, __irshift__, __ipow__ = _in_place(__lshift__), _in_place(__rshift__), _in_place(__pow__)
 
 
+class Counter(Line):
+    """A loop's."""
+
+
 class Variable(Line):
     """A line that `assign` and the in-place operators change. It is read anew wherever it is used."""
 
-    def __init__(self, initial: Line) -> None:
+    @classmethod
+    def of(cls, initial: Line) -> Variable:
         listing, dtype = initial.listing, initial.dtype
-        zero = ssa.Const(0, dtype)
-        super().__init__(listing, [listing.emit(ssa.DefineAcc(zero)) for _ in initial.parts], dtype)
-        self.assign(initial)
+        parts = [listing.emit(ssa.DefineAcc(ssa.Const(0, dtype))) for _ in initial.parts]
+        return cls(listing, parts, dtype).assign(initial)
 
     def assign(self, value: Term) -> Variable:
         """Gives it a new value, of the same dtype and width."""
@@ -267,5 +298,14 @@ class Variable(Line):
         """Its present value, which later assignments do not change."""
         return self.apply("id")
 
-    def __getitem__(self, place: int) -> Line:
-        return super().__getitem__(place).apply("id")
+    def cast(self, dtype: DTypeLike) -> Line:
+        return self.get().cast(dtype)
+
+    def sum(self) -> Line:
+        return self.get().sum()
+
+    def __getitem__(self, place: int) -> Variable:
+        return Variable(self.listing, super().__getitem__(place).parts, self.dtype)
+
+    def __setitem__(self, place: int, value: Term) -> None:
+        self[place].assign(value)

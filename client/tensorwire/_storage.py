@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorwire_schemas.bundle import OutputView
-from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOATS, INTEGERS, NAMES, UINT8, Array, DType, as_dtype
+from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, NAMES, UINT8, Array, DType, as_dtype
 from tensorwire_schemas.enums import BinaryOp, CmpOp, ReduceOp, UnaryOp
 from tensorwire_schemas.errors import ArgumentError, DescriptorError, DTypeError, ShapeError, UnsupportedError, quoted
 from tensorwire_schemas.host import TensorBuffer
@@ -18,7 +18,7 @@ from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.ops.quantized import BLOCK, BLOCK_BYTES
 
 from . import _array, _custom, _device, _record, _ug
-from ._arguments import Axes, checked_layout, exact, host_array, integer, integers, member, pair
+from ._arguments import Axes, checked_layout, exact, host_array, integer, integers, member, pair, plain
 from ._conv_params import ParamsConv1D, ParamsConv2D, ParamsConvTranspose1D, ParamsConvTranspose2D
 from ._stype import GgmlBlock, Layer, SType
 
@@ -55,7 +55,7 @@ class Storage:
         else:
             memory = _record.upload(host_array(b), None, device or _device.default_device())
         self._memory, self._start, self._length = memory, memory.layout().offset, memory.size
-        self._slots, self._stype = None, _PLAIN
+        self._slots, self._stype = None, b._stype if isinstance(b, Storage) else _PLAIN
 
     @classmethod
     def new(cls, b: TensorBuffer | Array | LazyBuffer | Storage, device: Device | None = None) -> Storage:
@@ -93,17 +93,16 @@ class Storage:
 
     def same_device(self, rhs: Storage, op: str) -> None:
         """Raises, naming `op`, unless both are on one device."""
-        if not isinstance(rhs, Storage):
-            raise DTypeError(f"{op}: expected a Storage, not {quoted(rhs)}")
-        if rhs.device() is not self.device():
+        if _require_storage(rhs, op).device() is not self.device():
             raise ArgumentError(f"{op}: the operands are on two devices, {self.device()} and {rhs.device()}")
 
     def same_dtype(self, rhs: Storage, op: str) -> None:
         """Raises, naming `op`, unless both have one dtype."""
-        _ug.same_dtype(self._memory, rhs._memory, op)
+        _ug.same_dtype(self._memory, _require_storage(rhs, op)._memory, op)
 
     def array(self, l: Layout | None = None) -> LazyBuffer:
         """A view of the layout's elements, or of all as a vector. Writes go through it."""
+        self._require_plain("an array")
         layout = Layout((self._length,), (1,)) if l is None else checked_layout(l, self._length)
         return _record.view(
             self._memory, layout._replace(offset=layout.offset + self._start) if self._start else layout
@@ -146,7 +145,7 @@ class Storage:
 
     def slot_view(self, i: int) -> OutputView | None:
         """None if there is no such slot, or no bundle."""
-        return self._slots[i] if self._slots and 0 <= i < len(self._slots) else None
+        return self._slots[i] if self._slots and 0 <= integer(i) < len(self._slots) else None
 
     def slot_dtype(self, i: int) -> DType | None:
         """None if there is no such slot, or no bundle."""
@@ -155,6 +154,7 @@ class Storage:
 
     def slot(self, key: int | str) -> Storage:
         """The slot of that number or name, as a Storage that shares the bundle's memory and keeps it alive."""
+        self._require_plain("a slot")
         view = next((view for i, view in enumerate(self._slots or ()) if key in (i, view.name)), None)
         if view is None:
             raise ArgumentError(f"{self} has no slot {quoted(key)}")
@@ -182,9 +182,12 @@ class Storage:
                 )
         return Storage._of(self._memory, self._slots, stype)
 
-    def _plain(self, l: Layout, op: str) -> LazyBuffer:
+    def _require_plain(self, op: str) -> None:
         if self._stype:
             raise UnsupportedError(f"{op} cannot decode {self}; use to_dtype, or with_stype(()) for the raw bytes")
+
+    def _plain(self, l: Layout, op: str) -> LazyBuffer:
+        self._require_plain(op)
         return self.array(l)
 
     def _blocks(self, op: str) -> tuple[LazyBuffer, str]:
@@ -229,14 +232,14 @@ class Storage:
 
     def powf(self, l: Layout, e: float) -> Storage:
         """x ** e, for floats."""
-        e = exact(e, FLOAT32)
-        if self.dtype() in FLOATS and self.dtype().itemsize > 2 and e in (2, 3, 0.5, -1):
+        e = exact(e, FLOAT64)
+        if self.dtype() in FLOATS and self.dtype().itemsize > 2 and e in (2, 3, -1):
             return Storage(self._plain(l, "powf") ** e)
         return self._apply("powf", l, e)
 
     def elu(self, l: Layout, alpha: float) -> Storage:
         """x where it is not negative, and alpha * (exp(x) - 1) elsewhere, for floats."""
-        return self._apply("elu", l, exact(alpha, FLOAT32))
+        return self._apply("elu", l, exact(alpha, FLOAT64))
 
     def unary_impl(self, op: UnaryOp | str, l: Layout) -> Storage:
         """A function of each element."""
@@ -338,10 +341,7 @@ class Storage:
         self, l: Layout, h: int, w: int, align_corners: bool, scale_h: float | None = None, scale_w: float | None = None
     ) -> Storage:
         """Resizes (b, c, h, w) by linear blends, for floats."""
-        scales = {
-            name: None if scale is None else float(scale)
-            for name, scale in (("scale_h", scale_h), ("scale_w", scale_w))
-        }
+        scales = {name: plain(scale) for name, scale in (("scale_h", scale_h), ("scale_w", scale_w))}
         return self._apply("upsample_bilinear2d", l, size=integers((h, w)), align_corners=bool(align_corners), **scales)
 
     # The largest value of an index dtype means "none": it reads as 0, and is not written.
@@ -427,6 +427,12 @@ class Storage:
         self._in_place("inplace_op3", c, l1, (t2, l2), (t3, l3))
 
 
+def _require_storage(operand: object, op: str) -> Storage:
+    if not isinstance(operand, Storage):
+        raise DTypeError(f"{op}: expected a Storage, not {quoted(operand)}")
+    return operand
+
+
 def _call_on_host(c: Any, arrays: list[Array]) -> object:
     if not hasattr(c, "fwd"):
         return c(*arrays)
@@ -440,6 +446,8 @@ def _same_shape(op: str, *arrays: LazyBuffer) -> None:
 
 
 def _checked_slot(view: OutputView, start: int, room: int) -> OutputView:
+    if not isinstance(view, OutputView):
+        raise DTypeError(f"expected an OutputView, not {quoted(view)}")
     offset, length, dtype = integer(view.byte_offset), integer(view.len_elements), as_dtype(view.dtype)
     if min(offset, length) < 0 or offset + length * dtype.itemsize > room or (start + offset) % dtype.itemsize:
         raise DescriptorError(f"{length} {dtype} elements at byte {offset} are not aligned inside {room} bytes")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 
 from numpy.typing import DTypeLike
@@ -12,7 +13,8 @@ from tensorwire_schemas.ssa import instructions as ssa
 
 from ._arguments import integer
 from ._erased import IO, ErasedTensor, Memory
-from ._lines import Line, Listing, Term, Variable
+from ._lines import Counter, Line, Listing, Term, Variable
+from ._pitfalls import require_no_exit
 
 
 def _unary(op: str) -> Callable[[Thread, Term], Line]:
@@ -64,13 +66,19 @@ class Thread:
             lo, step = lo.apply("id"), listing.index(step).apply("id")  # the body may assign to them
             turns = self.select(step > 0, listing.binary("div", up - lo - 1, step) + 1, (1 << 63) - 1)
             first, last, stride = listing.index(0), self.select(lo < up, turns, 0), 1
-        with listing.region(ssa.Range(first.parts[0], last.parts[0], stride, 0)) as line:
+        with (
+            listing.keeping_names(sys._getframe(1)),
+            listing.region(ssa.Range(first.parts[0], last.parts[0], stride, 0)) as line,
+        ):
             counter = Line(listing, (line,), INT64)
-            yield counter if isinstance(step, int) else lo + counter * step
+            yield Counter(listing, (counter if isinstance(step, int) else lo + counter * step).parts, INT64)
 
-    def when(self, condition: Term) -> contextlib.AbstractContextManager[object]:
-        """A `with` block that runs in the threads for which the condition is not zero."""
-        return self._listing.when(condition)
+    @contextlib.contextmanager
+    def when(self, condition: Term) -> Iterator[None]:
+        """A `with` block that runs in the threads for which the condition is not zero. Nothing may jump out of it."""
+        require_no_exit(frame := sys._getframe(2))
+        with self._listing.keeping_names(frame), self._listing.when(condition):
+            yield
 
     def select(self, condition: Term, yes: Term, no: Term) -> Line:
         """`yes` where the condition is not zero, and `no` elsewhere. Both are computed."""
@@ -85,7 +93,9 @@ class Thread:
         """A value that loops and conditions can change. From a Python number it is int64 or float32."""
         line = self._listing.lift(initial)
         natural = FLOAT32 if line.weak and line.dtype in FLOATS else line.dtype
-        return Variable(self._listing.fitted(line, natural if dtype is None else as_dtype(dtype), width or len(line)))
+        return Variable.of(
+            self._listing.fitted(line, natural if dtype is None else as_dtype(dtype), width or len(line))
+        )
 
     def shared(self, lines: int, dtype: DTypeLike, n: int = 1) -> ErasedTensor:
         """Memory that the block's threads share, of that many lines of width n. It starts as zeros."""

@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensorwire_schemas.dtypes import FLOAT32, INT32, Array, DType, as_dtype
 from tensorwire_schemas.enums import BinaryOp, ReduceOp, UnaryOp
-from tensorwire_schemas.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from tensorwire_schemas.errors import ArgumentError, DTypeError, IndexingError, ShapeError, quoted
 from tensorwire_schemas.kernel import ARITHMETIC
 from tensorwire_schemas.layout import Layout, Shape, normalize_axis
 from tensorwire_schemas.ops import OPS
 
-from . import _custom, _device, _manipulation, _record, _storage
+from . import _array, _custom, _device, _manipulation, _record, _storage
 from ._arguments import Axes, checked_layout, host_array, integer, integers, member
 
 if TYPE_CHECKING:
@@ -78,6 +78,8 @@ class Copy:
 
 def from_slice(slice: Storage, shape: Axes) -> LazyBuffer:
     """A row-major view of a whole Storage."""
+    if not isinstance(slice, _storage.Storage):
+        raise DTypeError(f"expected a Storage, not {quoted(slice)}; LazyBuffer.copy uploads host data")
     layout = Layout.contiguous(integers(shape))
     if layout.size != slice.elem_count():
         raise ShapeError(f"shape {layout.shape} needs {layout.size} elements, but the Storage has {slice.elem_count()}")
@@ -215,6 +217,8 @@ def reduce(x: LazyBuffer, /, op: ReduceOp | str, dim: int) -> LazyBuffer:
 
 
 def same_dtype(x: LazyBuffer, other: LazyBuffer, op: str) -> None:
+    if strays := [each for each in (x, other) if type(each) is not _array.LazyBuffer]:
+        raise DTypeError(f"{op}: expected a LazyBuffer, not {quoted(strays[0])}")
     if x.dtype != other.dtype:
         raise DTypeError(f"{op}: the operands are {x.dtype} and {other.dtype}; convert one")
 
@@ -231,6 +235,7 @@ def matmul(x: LazyBuffer, /, rhs: LazyBuffer) -> LazyBuffer:
 
 def matmul_t(x: LazyBuffer, /, rhs: LazyBuffer) -> LazyBuffer:
     """`matmul` with a right side of shape (..., n, k)."""
+    same_dtype(x, rhs, "matmul")
     return matmul(x, rhs.mT if rhs.ndim > 1 else rhs)
 
 
@@ -241,7 +246,7 @@ def matmul_(x: LazyBuffer, /, rhs: LazyBuffer, transpose: bool) -> LazyBuffer:
 
 def split_dim(x: LazyBuffer, /, dim: int, a: int, b: int) -> LazyBuffer:
     """A view with one dim as two, of sizes a and b."""
-    dim = normalize_axis(integer(dim), x.ndim)
+    dim, a, b = normalize_axis(integer(dim), x.ndim), integer(a), integer(b)
     if min(a, b) < 0 or a * b != x.shape[dim]:
         raise ShapeError(f"cannot split a dim of size {x.shape[dim]} into {a} and {b}")
     return x.reshape(*x.shape[:dim], a, b, *x.shape[dim + 1 :])
@@ -285,9 +290,9 @@ def cat(args: Sequence[LazyBuffer], dim: int) -> LazyBuffer:
     """Joins arrays of one dtype along a dim. A lone array is returned as it is."""
     if not len(args):
         raise ArgumentError("cat needs at least one array")
-    normalize_axis(integer(dim), args[0].ndim)
     for other in args:
         same_dtype(args[0], other, "cat")
+    normalize_axis(integer(dim), args[0].ndim)
     return args[0] if len(args) == 1 else _manipulation.concat(args, dim)
 
 

@@ -1,4 +1,4 @@
-"""Neural-network functions, with torch's arguments. They compute narrow floats in float32."""
+"""Neural-network functions, with torch's conventions. They compute narrow floats in float32."""
 
 from __future__ import annotations
 

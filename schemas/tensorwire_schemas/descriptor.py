@@ -172,7 +172,7 @@ class TensorDescriptor:
     @classmethod
     def contiguous(cls, dtype: Any, shape: Sequence[int], device: TensorDevice = _HOST) -> "TensorDescriptor":
         """Row-major, from the first byte."""
-        return cls(dtype, tuple(shape), None, 0, device)
+        return cls(dtype, shape, None, 0, device)  # type: ignore[arg-type]
 
     @classmethod
     def try_strided(

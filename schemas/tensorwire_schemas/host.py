@@ -9,8 +9,16 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import dlpack
 from .buffer import bytes_of
-from .descriptor import DataType, DataTypeMismatch, DeviceNotHostAccessible, TensorDescriptor, TensorDevice, TensorError
-from .dtypes import BFLOAT16, FLOAT16, UINT8, UINT16, Array, DType, as_dtype
+from .descriptor import (
+    DataType,
+    DataTypeMismatch,
+    DeviceNotHostAccessible,
+    InvalidDataType,
+    TensorDescriptor,
+    TensorDevice,
+    TensorError,
+)
+from .dtypes import BFLOAT16, FLOAT8, FLOAT16, UINT8, UINT16, Array, DType, as_dtype
 from .enums import Ownership
 from .errors import RangeError
 from .layout import Layout
@@ -86,6 +94,8 @@ class _HostTensor:
 
     def as_memoryview(self) -> memoryview:
         """The elements under the buffer protocol, uncopied. From Python 3.12, `memoryview(x)` does the same."""
+        if self._descriptor.dtype.base in (BFLOAT16, FLOAT8):
+            raise InvalidDataType(f"the buffer protocol has no {self._descriptor.dtype}; use DLPack or NumPy")
         return self.numpy().data
 
     def __buffer__(self, flags: int) -> memoryview:

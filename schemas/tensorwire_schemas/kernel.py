@@ -139,6 +139,8 @@ class Loop:
     body: list["Statement"] = field(default_factory=list)
     fence: bool = False
     """For `lanes`: what follows may read what other lanes have stored to a parameter."""
+    halt: Buffer | None = None
+    """The loop may end early once the host has made this int64 nonzero. Its results are then of no use."""
 
 
 Statement: TypeAlias = Const | Apply | Load | Store | Check | Assign | Loop

@@ -12,9 +12,9 @@ a `view`, dense and row-major. The primitives, with their params:
     view base [offset] (layout)        a strided view of the base's bytes, read as the view's dtype
     update base values [offset] (layout)   the base, with values written at the layout's positions, which
                                        count elements of the values' dtype
-    scatter base indices values check (combine)   all (outer, axis, inner): the base, with each value set at
-                                       or added to its index along the axis, in order. It skips an index
-                                       that is out of range, and runs after `check` has been computed
+    scatter base indices values check [offset] (combine, layout)   the base, with each value set at or added
+                                       to its index along the layout's axis, in order; all three are (outer,
+                                       axis, inner). It skips an index out of range, and runs after `check`
     kernel base operands... (call)     the base, after a custom kernel has written to it
     sort x, argsort x                  ascending and stable, along the last axis
     take x indices (axis)              indices must be in range

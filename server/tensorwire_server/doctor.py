@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorwire_schemas import __version__
 from tensorwire_schemas.dtypes import BFLOAT16, FLOAT8, FLOAT16, Array
@@ -24,6 +25,12 @@ _ADVICE = (
     "Reinstall tensorwire with the extra that matches the driver (see nvidia-smi), and run `tensorwire doctor`. "
     "If it still fails, report its output; do not trust this device's results."
 )
+_REVERSE_AND_ADD_MAX = [
+    ["DefineGlobal", 0, "f32"], ["DefineLocal", 301, "f32"], ["Special", "ThreadIdx"], ["Special", "BlockIdx"],
+    ["Binary", "mul", 3, [301, "i32"], "i32"], ["Binary", "add", 4, 2, "i32"], ["Load", 0, 5, "f32"],
+    ["Store", 1, 2, 6, "f32"], ["ReduceLocal", "max", 6, "f32"], ["Binary", "sub", [300, "i32"], 2, "i32"],
+    ["Load", 1, 9, "f32"], ["Binary", "add", 10, 8, "f32"], ["Store", 0, 5, 11, "f32"],
+]  # fmt: skip
 
 
 class Check(NamedTuple):
@@ -68,6 +75,22 @@ def _checks(quick: bool) -> Iterator[Check]:
     yield Check("take", [a, whole[0, 0] % 67], [("take", (0, 1), {"axis": 0})], lambda x, i: x[i])
     yield Check("writes", [a, b], [("concat", (0, 1), {"axis": 1})], lambda x, y: np.concatenate([x, y], 1))
     yield Check("vector product", [a[0, :67], b], [("matmul", (0, 1))], np.matmul, 1e-5)
+    shuffled = random.permuted(np.indices(a.shape)[1], axis=1)
+    yield Check(
+        "scatter", [a, shuffled, b], [("scatter_add", (0, 1, 2), {"axis": 1})],
+        lambda x, i, y: x + np.take_along_axis(y, i.argsort(1), 1),
+    )  # fmt: skip
+    for keys in (a, a.astype(float)):
+        nodes: list[tuple[Any, ...]] = [("top_k", (0,), {"k": 3, "largest": False}), ("slot", (1,), {"index": 1})]
+        yield Check(f"{keys.dtype} top-k", [keys], nodes, lambda x: x.argsort(1, stable=True)[:, :3])
+    nodes = [("quantize", (0,), {"format": "q8_0"}), ("dequantize", (1,), {"format": "q8_0"})]
+    yield Check("quantized blocks", [a[:, :288]], nodes, lambda x: x, 0.01)
+    yield Check(
+        "convolution", [a[None], b[:9, :201].reshape(9, 67, 3)], [("conv1d", (0, 1), {"stride": 2})],
+        lambda x, w: np.einsum("bcik,ock->boi", sliding_window_view(x, 3, 2)[:, :, ::2], w), 1e-5,
+    )  # fmt: skip
+    launch = {"instrs": _REVERSE_AND_ADD_MAX, "grid_dim": 67, "block_dim": 301}
+    yield Check("custom kernels", [a], [("kernel", (0,), launch)], lambda x: x[:, ::-1] + x.max(1, keepdims=True))
     yield Check("complex numbers", [a + 1j * b], [("multiply", (0, 0))], np.square, 1e-5)
     for dtype, tolerance in ((FLOAT16, 2e-3), (BFLOAT16, 2e-2), (FLOAT8, 0.2), (np.dtype("float64"), 1e-12)):
         pair = a[:66].reshape(2, 3, 11, 301).astype(dtype), b[:33].reshape(3, 301, 11).astype(dtype)

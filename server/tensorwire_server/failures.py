@@ -45,6 +45,8 @@ class Damage:
         self._request = request
         self._lost: dict[int, Failure] = {}
         self._unwritten: dict[int, Failure] = {}
+        self._stale: dict[int, Failure] = {}
+        """Values that come from the target of a failed write. They are computed, but only to be written back to it."""
         handles = [i for i, node in enumerate(graph.nodes) if node.op == "handle"]
         tensors = [i for i, node in enumerate(graph.nodes) if node.op == "tensor"]
         for position, tensor in zip(handles + tensors, inputs):
@@ -65,29 +67,41 @@ class Damage:
             raise next(iter(faults.errors.values()))
 
     def _prune(self, errors: dict[int, TensorwireError]) -> None:
-        nodes, lost, unwritten = list(self.graph.nodes), self._lost, self._unwritten
+        nodes, lost, unwritten, stale = list(self.graph.nodes), self._lost, self._unwritten, self._stale
         for position, (op, inputs, _) in enumerate(nodes):
             writes = op == "update" or (op == "copy" and position in unwritten)
             target = inputs[0] if writes and inputs and inputs[0] not in lost else None
             needed = inputs if target is None else inputs[1:]
-            failure = next((f for i in needed if (f := lost.get(i) or unwritten.get(i))), None)
+            earlier = None if target is None else unwritten.get(target) or stale.get(target)
+            failure = next((lost[i] for i in needed if i in lost), None)
+            doubt = next((f for i in needed if (f := unwritten.get(i) or stale.get(i)) and f is not earlier), None)
             if failure is None and position in errors and op not in SCALARS and errors.keys().isdisjoint(inputs):
-                failure = Failure(errors[position].at(position, op))
-                failure.error.request = self._request
-                self.causes.append(position)
-            if target is not None and (inherited := unwritten.get(target) or failure):
-                unwritten[position] = inherited
-            if failure is not None and target is not None:
+                failure = doubt or Failure(errors[position].at(position, op))
+                if doubt is None:
+                    failure.error.request = self._request
+                    self.causes.append(position)
+            if target is None:
+                if failure is not None:
+                    lost[position], nodes[position] = failure, _NOTHING
+                elif doubt is not None:
+                    stale[position] = doubt
+            elif target in stale:
+                stale[position] = stale[target]
+                if failure or doubt:
+                    lost[position], nodes[position] = stale[target], _NOTHING
+            elif (cause := failure or doubt) is not None:
+                # Its cause may have been reported already, and a write must never fail in silence.
+                unwritten[position] = earlier or (Failure(cause.error) if cause.reported else cause)
                 nodes[position] = Node("copy", (target,))
-            elif failure is not None:
-                lost[position], nodes[position] = failure, _NOTHING
+            elif earlier is not None:
+                unwritten[position] = earlier
         self.graph = self.graph.model_copy(update={"nodes": nodes})
 
     def mark(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs of the pruned graph, with their failures."""
         return [
-            Tensor(tensor.spec, None, self._lost[node])
-            if node in self._lost
+            Tensor(tensor.spec, None, failure)
+            if (failure := self._lost.get(node) or self._stale.get(node))
             else Tensor(tensor.spec, tensor.block, self._unwritten.get(node))
             for node, tensor in zip(self.graph.outputs, outputs)
         ]

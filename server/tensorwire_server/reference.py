@@ -58,14 +58,12 @@ def _strided(dense: Array, dtype: DType, layout: Layout, offset: Sequence[Array]
     return np.ndarray(layout.shape, dtype, dense.reshape(-1).view(BOOL).data, start * size, strides)
 
 
-def _scatter(flat: Array, indices: Array, values: Array, value: Value) -> Array:
-    result = flat.reshape(len(indices), -1, indices.shape[2])
-    outer, _, inner = chosen = np.nonzero((indices >= 0) & (indices < result.shape[1]))
-    if value.params == "add":
-        np.add.at(result, (outer, indices[chosen], inner), values[chosen])
+def _scatter(target: Array, indices: Array, values: Array, combine: str) -> None:
+    outer, _, inner = chosen = np.nonzero((indices >= 0) & (indices < target.shape[1]))
+    if combine == "add":
+        np.add.at(target, (outer, indices[chosen], inner), values[chosen])
     else:
-        result[outer, indices[chosen], inner] = values[chosen]
-    return flat.view(value.dtype).reshape(value.shape)
+        target[outer, indices[chosen], inner] = values[chosen]
 
 
 def interpret(
@@ -104,7 +102,10 @@ def _step(value: Value, arrays: dict[Value, Array], scalars: Sequence[float], fa
             _strided(result, operands[1].dtype, value.params, operands[2:])[...] = operands[1]
             return result
         case "scatter":
-            return _scatter(operands[0].copy().reshape(-1).view(operands[2].dtype), operands[1], operands[2], value)
+            (combine, layout), (base, indices, values) = value.params, operands[:3]
+            result = base.copy()
+            _scatter(_strided(result, values.dtype, layout, operands[4:]), indices, values, combine)
+            return result
         case "bounded":
             (x,), (low, high, _) = operands, value.params
             if (outside := (x < low) | (x > high)).any():

@@ -7,6 +7,7 @@
 #define __launch_bounds__(threads)
 #define __shared__ static __attribute__((section("standin_shared")))
 #define __syncthreads() standin_barrier(__LINE__)
+#define __syncthreads_or(flag) standin_any(flag, __LINE__)
 #define __shfl_xor_sync(mask, value, distance) standin_exchange(mask, value, distance, __LINE__)
 #define memcpy __builtin_memcpy
 
@@ -53,4 +54,14 @@ template <class T> static T standin_exchange(unsigned mask, T value, int distanc
   static_assert(sizeof(T) == 4 || sizeof(T) == 8, "CUDA shuffles 32 or 64 bits");
   standin_shuffle(mask, &value, sizeof value, distance, line);
   return value;
+}
+
+static inline int standin_any(int flag, int line) {
+  static int any;
+  standin_barrier(line);
+  any = 0;
+  standin_barrier(line);
+  any |= flag;
+  standin_barrier(line);
+  return any;
 }

@@ -3,19 +3,23 @@
 import functools
 import itertools
 import math
+from typing import NamedTuple
 
 from ..dtypes import promote
 from ..errors import ShapeError
-from ..layout import Layout
-from ..trace import Value
-from .creation import filled
-from .elementwise import add, astype, widened
-from .indexing import along
+from ..layout import Layout, checked_size
+from ..trace import Trace, Value
+from .creation import filled, iota
+from .elementwise import add, astype, equal, maximum, primitive, where, widened
+from .indexing import along, taken
 from .linalg import matmul
-from .movement import expand_dims, flip, permute_dims, reshape, squeeze, written
+from .movement import expand_dims, matrix_transpose, permute_dims, reshape, squeeze, written
 from .pieces import part, pieces
+from .reductions import sum
 from .table import op
 from .windows import UNROLLED_TAPS, Margin, Margins, Pair, Step, Steps, padded, pair, require_rank, tap, windows
+
+_UNROLLED_TERMS = 16
 
 
 def _correlate(x: Value, weight: Value, stride: Pair, dilation: Pair, groups: int) -> Value:
@@ -71,6 +75,48 @@ def conv2d(
     return _biased(_correlate(x, weight, pair(stride), pair(dilation), groups), bias)
 
 
+class _Spread(NamedTuple):
+    """One axis of a transposed convolution."""
+
+    length: int
+    taps: int
+    extent: int
+    stride: int
+    dilation: int
+    padding: int
+
+    @property
+    def cell(self) -> int:
+        """The inputs that reach one output. Work is split into cells of that many, so that neighbours share few."""
+        return self.dilation * (self.taps - 1) // self.stride + 1
+
+    def block(self, trace: Trace, cells: slice) -> tuple[slice, slice, Value, Value, Value]:
+        """The outputs and inputs of some cells; then for each term and output, its tap, its input and if it exists."""
+        length, taps, extent, stride, dilation, padding = self
+        start, stop = cells.start * self.cell * stride, min(cells.stop * self.cell * stride, extent)
+        low = min(max(-((dilation * (taps - 1) - padding - start) // stride), 0), length - 1)
+        high = max((stop - 1 + padding) // stride, low) + 1
+        # The solutions of input * stride + tap * dilation = place lie `fewer` inputs and `more` taps apart.
+        common = math.gcd(stride, dilation)
+        fewer, more = dilation // common, stride // common
+        place = iota(trace, size=stop - start) + (start + padding)
+        first_tap = _rest(_rest(_over(place, common), more) * pow(fewer, -1, more), more)
+        first_input = _over(place - first_tap * dilation, stride)
+        skipped = _over(maximum(first_input + (fewer - length), trace.lift(0)), fewer)
+        turns = skipped + expand_dims(iota(trace, size=min(-(-taps // more), -(-length // fewer))), axis=1)
+        inputs, tap = first_input - turns * fewer, first_tap + turns * more
+        present = equal(_rest(place, common), 0) & (inputs >= 0) & (tap < taps)
+        return slice(start, stop), slice(low, high), where(present, tap, 0), where(present, inputs - low, 0), present
+
+
+def _over(x: Value, divisor: int) -> Value:
+    return x if divisor == 1 else primitive("divide", x, astype(x.trace.lift(divisor), dtype=x.dtype))
+
+
+def _rest(x: Value, divisor: int) -> Value:
+    return x - _over(x, divisor) * divisor
+
+
 @op
 def conv_transpose2d(
     x: Value, weight: Value, bias: Value | None = None, *,
@@ -88,26 +134,41 @@ def conv_transpose2d(
         raise ShapeError(
             f"input size {tuple(lengths)} and window {tuple(size)} give an output of size {tuple(extents)}"
         )
-    # Taps that lie a period apart reach the same outputs. So each phase of the period is a plain convolution,
-    # and all the phases are computed as the channels of one, and then interleaved.
-    common = [math.gcd(s, d) for s, d in zip(stride, dilation)]
-    phases = [min(s // g, k) for s, g, k in zip(stride, common, size)]
-    gaps = dilation[0] // common[0], dilation[1] // common[1]
-    taps = [-(-k // count) for k, count in zip(size, phases)]
-    weight = padded(weight, tuple([(0, -k % count) for k, count in zip(size, phases)]))
-    weight = reshape(weight, shape=(groups, inputs // groups, each, taps[0], phases[0], taps[1], phases[1]))
-    weight = permute_dims(flip(weight, axis=(3, 5)), axes=(0, 2, 4, 6, 1, 3, 5))
-    weight = reshape(weight, shape=(groups * each * math.prod(phases), inputs // groups, *taps))
-    x = padded(x, tuple([((count - 1) * gap,) * 2 for count, gap in zip(taps, gaps)]))
-    parts = _correlate(x, weight, (1, 1), gaps, groups)
-    parts = reshape(parts, shape=(batch, groups * each, *phases, *parts.shape[2:]))
-
-    reach = [(n - 1) * s + (count - 1) * d + 1 for n, s, count, d in zip(parts.shape[4:], stride, phases, dilation)]
-    whole = Layout.contiguous((*parts.shape[:2], *[max(r, p + n) for r, p, n in zip(reach, padding, extents)]))
-    steps = [base * step for base, step in zip(whole.strides[2:] * 2, dilation + stride)]
-    full = x.trace.new("empty", (), x.dtype, whole.shape) if parts.size == whole.size else filled(x, 0, whole.shape)
-    full = written(full, parts, Layout(parts.shape, (*whole.strides[:2], *steps)))
-    return _biased(full.view(part(full.layout, (2, 3), [slice(p, p + n) for p, n in zip(padding, extents)])), bias)
+    shape = batch, groups * each, *extents
+    checked_size(shape, x.dtype.itemsize)
+    if 0 in shape or not inputs:
+        return _biased(filled(x, 0, shape), bias)
+    axes = [_Spread(*sizes) for sizes in zip(lengths, size, extents, stride, dilation, padding)]
+    matrices = matrix_transpose(reshape(weight, shape=(groups, inputs // groups, -1)))
+    unit = math.prod([min(axis.cell, axis.length) * axis.taps for axis in axes]) * (shape[1] * x.dtype.itemsize + 32)
+    result = x.trace.new("empty", (), x.dtype, shape)
+    # Each input times each tap is one matrix product, and each output then sums the few products that land on it.
+    for images, *cells in pieces((batch, *[-(-axis.extent // (axis.cell * axis.stride)) for axis in axes]), unit):
+        (rows, down, tap_down, from_row, in_rows), (columns, across, tap_across, from_column, in_columns) = (
+            axis.block(x.trace, cell) for axis, cell in zip(axes, cells)
+        )
+        patch = x.view(part(x.layout, (0, 2, 3), (images, down, across)).permute((1, 0, 2, 3)))
+        count, height, width = patch.shape[1:]
+        products = matmul(matrices, reshape(patch, shape=(groups, inputs // groups, -1)))
+        products = reshape(products, shape=(shape[1], -1))
+        # For each image and channel, a view that starts at its first product and spans them all.
+        plane, image = count * height * width, height * width
+        layout = Layout((count, shape[1], products.shape[1] - plane + image), (image, products.shape[1], 1))
+        firsts = expand_dims(tap_down * (size[1] * plane) + from_row * width, axis=(1, 3))
+        places = firsts + expand_dims(tap_across * plane + from_column, axis=1)
+        present = expand_dims(in_rows, axis=(1, 3)) & expand_dims(in_columns, axis=1)
+        source = products.memory().view(layout)
+        if math.prod(places.shape[:2]) > _UNROLLED_TERMS:
+            total = sum(where(present, widened(taken(source, places, 2)), 0), axis=(2, 3))
+        else:
+            terms = [
+                where(tap(present, (0, 1), index), widened(taken(source, tap(places, (0, 1), index), 2)), 0)
+                for index in itertools.product(*map(range, places.shape[:2]))
+            ]
+            total = functools.reduce(add, terms)
+        target = part(Layout.contiguous(shape), (0, 2, 3), (images, rows, columns))
+        result = written(result, astype(total, dtype=x.dtype), target)
+    return _biased(result, bias)
 
 
 def _as_row(x: Value, what: str) -> Value:

@@ -34,7 +34,7 @@ def _bounded(indices: Value, low: int, size: int) -> Value:
 
 
 @op
-def wrap_index(indices: Value, *, size: Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]) -> Value:
+def check_index(indices: Value, *, size: Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]) -> Value:
     """Indices into an axis of the given size, as int64 counted from its start. One out of range is an error."""
     indices = _bounded(indices, -size, size)
     return where(indices < 0, indices + size, indices)
@@ -51,7 +51,7 @@ def take(x: Value, indices: Value, *, axis: int | None = None) -> Value:
     if axis is None:
         x, axis = reshape(x, shape=(-1,)), 0
     axis = normalize_axis(axis, x.ndim)
-    return taken(x, wrap_index(indices, size=x.shape[axis]), axis)
+    return taken(x, check_index(indices, size=x.shape[axis]), axis)
 
 
 def along(x: Value, axis: int, rank: int) -> Value:
@@ -123,7 +123,8 @@ def _scatter(combine: str, x: Value, indices: Value, values: Value, axis: int, s
     folded = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     operands = [reshape(broadcast_to(operand, shape=shape), shape=folded) for operand in (indices, values)]
     base = target.memory()
-    result = x.trace.emit("scatter", (base, *operands, max(checked)), base.dtype, base.shape, combine)
+    layout = Layout.contiguous((folded[0], x.shape[axis], folded[2]))
+    result = x.trace.emit("scatter", (base, *operands, max(checked)), base.dtype, base.shape, (combine, layout))
     return astype(result.view(Layout.contiguous(x.shape), target.dtype), dtype=x.dtype)
 
 

@@ -1,6 +1,6 @@
 """Ops that move elements without computing on them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -114,6 +114,20 @@ def view(x: Value, offset: Value | None = None, *, shape: Dims, strides: Dims, d
     return astype(result, dtype=dtype)
 
 
+def _rescattered(
+    memory: Value, values: Value, layout: Layout, moved: tuple[Value, ...]
+) -> tuple[str, tuple[Value, ...], Any] | None:
+    """If the values are a scatter into a copy of the very region that they are written to: the scatter, in place."""
+    if values.op != "scatter" or values.shape != layout.shape or values.inputs[0].op != "cast":
+        return None
+    (region,), (combine, folded) = values.inputs[0].inputs, values.params
+    same = (region.op, region.inputs, region.params) == ("view", (memory, *moved), layout)
+    if not same or len({region.dtype, values.dtype, values.inputs[2].dtype}) > 1 or len(values.inputs) > 4:
+        return None
+    target = layout.reshape(folded.shape) if folded.size == layout.size and folded.is_contiguous() else None
+    return target and ("scatter", (memory, *values.inputs[1:], *moved), (combine, target))
+
+
 def written(base: Value, values: Value, layout: Layout, moved: tuple[Value, ...] = ()) -> Value:
     """`update`, unchecked. The layout counts elements of the values' dtype."""
     if layout.size == 0:
@@ -121,7 +135,8 @@ def written(base: Value, values: Value, layout: Layout, moved: tuple[Value, ...]
     if layout.size == base.size and values.dtype == base.dtype and layout.is_contiguous():
         return reshape(broadcast_to(values, shape=layout.shape), shape=base.shape)
     memory = base.memory()
-    result = base.trace.emit("update", (memory, values, *moved), memory.dtype, memory.shape, layout)
+    op, inputs, params = _rescattered(memory, values, layout, moved) or ("update", (memory, values, *moved), layout)
+    result = base.trace.emit(op, inputs, memory.dtype, memory.shape, params)
     return result.view(Layout.contiguous(base.shape), base.dtype)
 
 

@@ -34,12 +34,20 @@ def upsample_nearest1d(x: Value, *, size: Margin) -> Value:
     return _nearest(x, 2, size)
 
 
+def _in_order(x: Value, size: Margins) -> list[tuple[int, int]]:
+    """The axes and their new sizes. Columns cost a gather, so they go first unless that leaves far more in between."""
+    rows, columns = pair(size)
+    steps = [(3, columns), (2, rows)]
+    return steps if x.shape[2] * columns <= 2 * rows * x.shape[3] else steps[::-1]
+
+
 @op
 def upsample_nearest2d(x: Value, *, size: Margins) -> Value:
     """Resizes (batch, channels, rows, columns). On each axis, output i is input floor(i * (in / out))."""
     require_rank(x, 4, "the input")
-    rows, columns = pair(size)
-    return _nearest(_nearest(x, 3, columns), 2, rows)
+    for axis, length in _in_order(x, size):
+        x = _nearest(x, axis, length)
+    return x
 
 
 def _linear(x: Value, axis: int, size: int, align_corners: bool, scale: float | None) -> Value:
@@ -63,6 +71,7 @@ def upsample_bilinear2d(
     require_rank(x, 4, "the input")
     if x.dtype not in FLOATS:
         raise DTypeError(f"a blend of {x.dtype} elements is not {x.dtype}; convert them to a float first")
-    rows, columns = pair(size)
-    wide = _linear(widened(x), 3, columns, align_corners, scale_w)
-    return astype(_linear(wide, 2, rows, align_corners, scale_h), dtype=x.dtype)
+    wide = widened(x)
+    for axis, length in _in_order(x, size):
+        wide = _linear(wide, axis, length, align_corners, scale_h if axis == 2 else scale_w)
+    return astype(wide, dtype=x.dtype)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
 from ..dtypes import BOOL, COMPLEX, FLOATS, integer_range
 from ..errors import DTypeError, ShapeError
@@ -20,8 +20,9 @@ from .table import op
 
 Step = Annotated[int, Field(ge=1, lt=1 << 31)]
 Margin = Annotated[int, Field(ge=0, lt=1 << 31)]
-Steps = Step | tuple[Step, Step]
-Margins = Margin | tuple[Margin, Margin]
+_FORM = Discriminator(lambda value: "pair" if isinstance(value, list | tuple) else "both")
+Steps = Annotated[Annotated[Step, Tag("both")] | Annotated[tuple[Step, Step], Tag("pair")], _FORM]
+Margins = Annotated[Annotated[Margin, Tag("both")] | Annotated[tuple[Margin, Margin], Tag("pair")], _FORM]
 Pair = tuple[int, int]
 
 UNROLLED_TAPS = 49
@@ -72,6 +73,8 @@ def _pool(
 ) -> Value:  # fmt: skip
     require_rank(x, 4, "the input")
     size = rows, columns = pair(size)
+    if any(2 * margin > taps for margin, taps in zip(pair(padding), size)):
+        raise ShapeError(f"padding {padding} is more than half of the window {size}")
     seen = windows(padded(x, tuple([(margin, margin) for margin in pair(padding)]), fill), size, pair(stride or size))
     if rows * columns > UNROLLED_TAPS:
         return reduce(widened(seen), axis=(2, 3))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..dtypes import BOOL, COMPLEX, FLOATS, INT32, INT64, INTEGERS, DType, integer_range
+from ..dtypes import BFLOAT16, BOOL, COMPLEX, FLOAT8, FLOAT16, FLOATS, INT32, INT64, INTEGERS, DType, integer_range
 from ..errors import KernelError, LimitError, quoted
 from ..kernel import MATH
 from ..limits import MAX_KERNEL_DEPTH, MAX_KERNEL_OPERANDS, MAX_KERNEL_WEIGHT, MAX_SHARED_BYTES
@@ -44,6 +44,7 @@ _WEIGHTS: dict[type, int] = {
     ssa.Barrier: 16,
     ssa.ReduceLocal: 64,
 }
+_NARROW_WEIGHTS: dict[DType | None, int] = {FLOAT16: 3, BFLOAT16: 7, FLOAT8: 31}
 _SLOW = MATH | {"mod", "div"}
 
 
@@ -162,14 +163,16 @@ class Program:
             self._weights[self._open[-1]] += self._weights[start]
 
     def _check(self, line: int, instr: Instr) -> None:
+        if (declared := getattr(instr, "dtype", None)) in COMPLEX:
+            raise KernelError("kernels have no complex numbers")
+        result = self._type(line, instr)
         weight = 16 if getattr(instr, "op", "") in _SLOW else _WEIGHTS.get(type(instr), 1)
+        if hasattr(instr, "op"):  # narrow floats are converted for each op
+            weight += max(_NARROW_WEIGHTS.get(dtype, 0) for dtype in (declared, *map(self.dtype, self.uses[line])))
         self._weights[self._open[-1]] += weight
         self.weight += weight
         if self.weight > MAX_KERNEL_WEIGHT:
             raise LimitError(f"the kernel's weight is over {MAX_KERNEL_WEIGHT}; use a loop in place of repeated code")
-        if (declared := getattr(instr, "dtype", None)) in COMPLEX:
-            raise KernelError("kernels have no complex numbers")
-        result = self._type(line, instr)
         if result is not None:
             if declared is not None and declared != result:
                 raise KernelError(f"gives {result}, not {declared}")

@@ -97,9 +97,9 @@ class Builder:
         kernel.params.append(var := self.var(dtype))
         return Term(self, var)
 
-    def grid(self, kernel: Kernel) -> contextlib.AbstractContextManager["OpenLoop"]:
+    def grid(self, kernel: Kernel, halt: Buffer | None = None) -> contextlib.AbstractContextManager["OpenLoop"]:
         """The loop over tasks. Its bounds are the last two parameters, so that a long launch can run in pieces."""
-        return self.loop("grid", self.parameter(kernel), self.parameter(kernel))
+        return self.loop("grid", self.parameter(kernel), self.parameter(kernel), halt=halt)
 
     def _place(self, key: object, depth: int, dtype: DType, make: Callable[[Var], Statement]) -> Term:
         body, seen = self._scopes[depth]
@@ -143,9 +143,14 @@ class Builder:
 
     @contextlib.contextmanager
     def loop(
-        self, kind: Literal["grid", "lanes", "serial"], start: Term, stop: Term, fence: bool = False
+        self,
+        kind: Literal["grid", "lanes", "serial"],
+        start: Term,
+        stop: Term,
+        fence: bool = False,
+        halt: Buffer | None = None,
     ) -> Iterator["OpenLoop"]:
-        statement = Loop(kind, self.var(INT64), start.var, stop.var, fence=fence)
+        statement = Loop(kind, self.var(INT64), start.var, stop.var, fence=fence, halt=halt)
         self._scopes.append((statement.body, {}))
         loop = OpenLoop(self, statement, len(self._scopes) - 1)
         yield loop

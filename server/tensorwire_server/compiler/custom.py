@@ -3,6 +3,7 @@
 The threads of a block become a `lanes` loop for each stretch between barriers, and a loop or condition around a
 barrier runs outside them. Inside a stretch, conditions become masks. Every access is masked by its bounds, and
 every loop pays for all its turns before it starts. A fault is reported in a fault word and stops nothing else.
+Instructions vary too much in cost for that to bound the time, so loops also end once the plan sets a halt word.
 """
 
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from ..backends.base import Grid, Target
 from ..failures import Faults
 from .arithmetic import compute, convert, guarded, storage
 from .builder import Builder, Term
-from .recipe import Address, Argument, FaultWord, KernelCall, anywhere, located
+from .recipe import HALT, Address, Argument, FaultWord, KernelCall, anywhere, located
 
 _LAUNCH_SLICES = 2000
 """The most work in a launch, in the executor's slices."""
@@ -57,7 +58,7 @@ def describe(root: Value, target: Target) -> KernelCall:
         else:
             arguments += 0, 0, 0
     arguments += [FaultWord(root, kind) for kind in range(len(program.globals) + len(program.locals) + 1)]
-    arguments += float(allowance // max(program.loops, 1)), launch.grid_dim
+    arguments += HALT, float(allowance // max(program.loops, 1)), launch.grid_dim
     work = threads * program.weight
     # Loops may take any time up to the allowance, which the event loop cannot spare.
     grid = Grid(
@@ -99,13 +100,14 @@ class _Translation:
             else:
                 self.memories[line] = _Memory(self.argument(storage(dtype)), b.parameter(kernel), b.parameter(kernel))
         self.faults = {line: self.argument(INT64) for line in (*program.globals, *program.locals, -1)}
+        self.halt = self.argument(INT64)
         self.allowance, self.grid_dim = b.parameter(kernel, FLOAT64).cast(FLOAT32), b.parameter(kernel)
         self.terms: dict[int, Term] = {}
         self.saved: dict[int, Buffer] = {}
         """Where each thread keeps a value from one stretch to another."""
         self.ahead: dict[int, Term] = {}
         """For a value that is the thread's index plus a shared number, that number. It allows vector loads."""
-        with b.grid(kernel) as grid:
+        with b.grid(kernel, self.halt) as grid:
             self.block = self.lane = grid.index
             for line in program.locals:
                 self.define_local(line)
@@ -152,7 +154,7 @@ class _Translation:
             start = line + 1
             if isinstance(instr, ssa.Range | ssa.If):
                 count, inner = self.count(line, _Context(None, turns))
-                with self.b.loop("serial", self.zero, count) as loop:
+                with self.b.loop("serial", self.zero, count, halt=self.halt) as loop:
                     self.enter(line, loop.index)
                     self.block_level(start, program.regions[line].end, inner)
                 start = program.regions[line].end + 1
@@ -219,11 +221,11 @@ class _Translation:
                 self.thread_level(line + 1, self.program.regions[line].end, inside)
             elif isinstance(instr, ssa.Range):
                 end, (count, turns) = self.program.regions[line].end, self.count(line, context)
-                with self.b.loop("serial", self.zero, count) as loop:
+                with self.b.loop("serial", self.zero, count, halt=self.halt) as loop:
                     carried = {var: loop.carry(terms[var]) for var in self.assigned(line, end)}
-                    terms |= carried
-                    self.enter(line, loop.index)
+                    self.enter(line, loop.index)  # first, as the body may assign to the bounds
                     active = self.still_looping(instr, loop.index, count)
+                    terms |= carried
                     self.thread_level(line + 1, end, _Context(active, turns))
                     # A copy, because the carried values change one after another.
                     terms |= {var: loop.assign(term, self.b.copy(terms[var])) for var, term in carried.items()}

@@ -142,7 +142,7 @@ class Fusion:
     def _start(self, value: Value) -> Group:
         group = Group(value, _needs_library(value))
         if group.library:
-            for operand in value.inputs[:2] if value.op == "update" else value.inputs:
+            for operand in value.inputs[: {"update": 2, "scatter": 4}.get(value.op)]:
                 if value.op != "kernel" or operand.op != "scalar" or operand is value.inputs[0]:
                     self._use(group, operand, None)
             return group

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from tensorwire_schemas.trace import Value
 
+from .prepare import LARGE, WRITES
+
 _ALIGNMENT = 256
 
 
@@ -35,6 +37,20 @@ class Home:
     @property
     def in_arena(self) -> bool:
         return self.value.op != "input" and not self.kept
+
+
+def checks_first(steps: Sequence[Effects]) -> list[int]:
+    """An order in which small steps that can fail come first, as no input is overwritten until the last has run."""
+    makers: dict[Value, int] = {}
+    for i, step in enumerate(steps):
+        small = all(value.size <= LARGE and value.op not in WRITES for value in step.writes)
+        if small and all(value.op == "input" or value in makers for value in step.reads):
+            makers |= dict.fromkeys(step.writes, i)
+    first = {i for i in makers.values() if steps[i].fallible}
+    for i in reversed(range(len(steps))):
+        if i in first:
+            first.update(makers[value] for value in steps[i].reads if value in makers)
+    return sorted(range(len(steps)), key=lambda i: i not in first)
 
 
 class Placement:

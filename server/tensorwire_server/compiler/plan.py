@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.codec import fill
 from tensorwire_schemas.dtypes import FLOAT64, INT64, UINT8, UINT64, DType
-from tensorwire_schemas.errors import OutOfMemoryError, TensorwireError
+from tensorwire_schemas.errors import LimitError, OutOfMemoryError, TensorwireError
 from tensorwire_schemas.graph import Expansion
 from tensorwire_schemas.kernel import Kernel
 from tensorwire_schemas.layout import Layout
@@ -20,12 +21,13 @@ from ..cache import Cache
 from ..failures import Faults, fault
 from ..memory import Pool, Tensor
 from ..reference import evaluate
+from ..watchdog import Watchdog
 from . import custom, scatter
 from .fuse import Fusion
 from .lower import lower
-from .placement import Effects, Home, Placement
+from .placement import Effects, Home, Placement, checks_first
 from .prepare import WRITES, live, prepare
-from .recipe import Address, Argument, FaultWord, KernelCall, describe
+from .recipe import HALT, Address, Argument, FaultWord, KernelCall, describe
 
 Frame = list[Any]
 """The request's integers, then its floats, then the plan's constants and addresses."""
@@ -33,6 +35,8 @@ Step = Callable[[Frame, list[Memory]], None]
 
 _OWN_KERNELS = {"scatter": scatter, "kernel": custom}
 _MAX_PIECES = 4096
+KERNEL_SECONDS = 5
+_watchdog = Watchdog()
 
 
 class Place(NamedTuple):
@@ -113,8 +117,11 @@ class Plan:
         self._backend = backend
         self._ints, self._scalars = expansion.ints, expansion.ints + expansion.floats
         self._unsigned = [v.params for v in expansion.trace.values if v.op == "scalar" and v.dtype == UINT64]
+        effects = [_effects(root, call) for root, call, _ in calls]
+        order = checks_first(effects)
+        calls = [calls[i] for i in order]
         given = [value for value in expansion.trace.values if value.op == "input" and donated[value.params]]
-        placement = Placement([_effects(root, call) for root, call, _ in calls], expansion.outputs, given)
+        placement = Placement([effects[i] for i in order], expansion.outputs, given)
         self._homes = placement.homes
 
         self._allocations: list[tuple[Spec, int, Value]] = []
@@ -133,7 +140,7 @@ class Plan:
 
         self._template: Frame = []
         self._addresses: dict[tuple[int, int], int] = {}
-        self._checks: dict[FaultWord, int] = {}
+        self._checks: dict[FaultWord, int] = {HALT: 0} if any(root.op == "kernel" for root, _, _ in calls) else {}
         self._slices: list[list[Step]] = [[]]
         self._checked_after = -1
         self.launches = len(calls)
@@ -146,7 +153,8 @@ class Plan:
             if call is None or kernel is None:
                 steps.append((self._library(root), _library_work(root)))
             else:
-                steps += self._pieces(call, kernel)
+                pieces = self._pieces(call, kernel)
+                steps += [(self._watched(root, s, work), work) for s, work in pieces] if root.op == "kernel" else pieces
             budget = 0 if i == placement.commit + 1 else budget
             for step, work in steps:
                 work += slice_work // 1000
@@ -204,6 +212,21 @@ class Plan:
             launch = kernel(Grid(stop - first, lanes, work // count))
             yield _step(launch, operator.itemgetter(*slots, self._constant(first), self._constant(stop))), work // count
 
+    def _watched(self, kernel: Value, step: Step, work: int) -> Step:
+        """Halts a piece of a custom kernel that holds the device for too long."""
+        backend = self._backend
+
+        def watched(frame: Frame, memories: list[Memory]) -> None:
+            def run() -> None:
+                step(frame, memories)
+                backend.synchronize()
+
+            if not _watchdog.run(run, KERNEL_SECONDS, lambda: fill(backend.writer(memories[-1], 8), b"\1" * 8)):
+                error = LimitError(f"it held the device for over {KERNEL_SECONDS} s; launch less at a time")
+                raise Faults({kernel: error})
+
+        return watched if work > backend.target.slice_work // 50 else step
+
     def _copy(self, update: Value) -> Step:
         copy, new, old = self._backend.copy, self._place(update), self._place(update.inputs[0])
         return lambda frame, memories: copy(new.region(frame, memories), old.region(frame, memories))
@@ -258,7 +281,7 @@ class Plan:
                 self._backend.synchronize()
             if number == self._checked_after and self._checks:
                 words = [*zip(self._checks, pool.download(roots[-1]).tolist())][::-1]
-                if errors := {word.check: fault(word.check, found, word.kind) for word, (bad, found) in words if bad}:
+                if errors := {at: fault(at, found, kind) for (at, kind), (bad, found) in words if bad and at}:
                     raise Faults(errors)
         return [Tensor(spec, roots[root].block) for spec, root in self._outputs]
 

@@ -67,8 +67,12 @@ class Address(NamedTuple):
 class FaultWord(NamedTuple):
     """An argument: where a `bounded` value reports, or a custom kernel reports one kind of fault."""
 
-    check: Value
+    check: Value | None
     kind: int = 0
+
+
+HALT = FaultWord(None)
+"""The first word. The host sets it to stop a custom kernel."""
 
 
 Argument = Address | FaultWord | Value | Number

@@ -24,20 +24,23 @@ class Scatter(NamedTuple):
 
 
 def describe(root: Value, target: Target) -> KernelCall:
-    _, indices, values, check = root.inputs
-    outer, count, inner = indices.shape
-    size = root.nbytes // values.dtype.itemsize // (outer * inner)
-    strides = [(size * inner, inner, 1), indices.layout.strides, values.layout.strides]
+    (_, indices, values, check, *moved), (combine, layout) = root.inputs, root.params
+    (outer, count, inner), size = indices.shape, layout.shape[1]
+    strides = [layout.strides, indices.layout.strides, values.layout.strides]
     if inner == 1 and outer >= target.min_lanes >= 32:  # a device with such wide lanes would idle without them
         outer, inner, strides = inner, outer, [row[::-1] for row in strides]
     tile = min(inner, target.chunk, max(-(-inner * outer // target.tasks // 64) * 64, 256))
     arguments: list[Argument] = []
-    places: list[list[Argument]] = [[Address(root, 0), 0], located(indices), located(values)]
+    places: list[list[Argument]] = [
+        [Address(root, layout.offset * values.dtype.itemsize), moved[0] if moved else 0],
+        located(indices),
+        located(values),
+    ]
     for place, row in zip(places, strides):
         arguments += *place, *row
     steps = tuple([row[2] if row[2] in (0, 1) else None for row in strides])
     grid = Grid(outer * -(-inner // tile), tile, 8 * indices.size)
-    recipe = Scatter(indices.dtype, values.dtype, root.params, inner >= 64, steps)
+    recipe = Scatter(indices.dtype, values.dtype, combine, inner >= 64, steps)
     return KernelCall(
         recipe, [*arguments, size, count, inner, tile], grid, anywhere([indices, values, check]), {root: None}
     )

@@ -259,7 +259,11 @@ class _Renderer:
         self.held[loop.index] = _Held(index, kind)
         for accumulator in loop.accumulators:
             self.held[accumulator.var] = _Held(ir.name(), "vector" if self.width > 1 else "uniform")
-        ir.lines.append(f"  br i1 {ir.emit(f'icmp slt i64 {index}, {limit}')}, label {body}, label {after}")
+        more = ir.emit(f"icmp slt i64 {index}, {limit}")
+        if loop.halt is not None:
+            halted = ir.emit(f"load volatile i64, ptr {self.held[loop.halt].name}")
+            more = ir.emit(f"and i1 {more}, {ir.emit(f'icmp eq i64 {halted}, 0')}")
+        ir.lines.append(f"  br i1 {more}, label {body}, label {after}")
         self.label(body)
         self.statements(loop.body)
         following = ir.emit(f"add nsw i64 {index}, {step}")

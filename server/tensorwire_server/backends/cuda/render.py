@@ -156,6 +156,11 @@ def _loop(loop: Loop, in_lanes: bool) -> list[str]:
     lines.append(
         f"for (long long {index} = {_name(loop.start)}{first}; {index} < {_name(loop.stop)}; {index} += {step}) {{"
     )
+    if loop.halt is not None and loop.kind == "serial":
+        # Reading the word is slow, so a loop that has no other inside reads it seldom. A block must leave as one.
+        word, seldom = f"*(volatile long long*){_name(loop.halt)} != 0", not _nests(loop.body)
+        halted = word if in_lanes else f"__syncthreads_or({word})"
+        lines.append(f"  if ({f'({index} & 255) == 255 && ' if seldom else ''}{halted}) break;")
     lines += [f"  {line}" for line in _statements(loop.body, in_lanes or lanes)]
     lines.append("}")
     if lanes:
@@ -163,6 +168,10 @@ def _loop(loop: Loop, in_lanes: bool) -> list[str]:
         if loop.fence or _touches_scratch(loop.body):
             lines.append("__syncthreads();")
     return lines
+
+
+def _nests(body: list[Statement]) -> bool:
+    return any(isinstance(s, Loop) and (s.kind == "serial" or _nests(s.body)) for s in body)
 
 
 def _touches_scratch(body: list[Statement]) -> bool:
