@@ -26,7 +26,7 @@ class Node(NamedTuple):
 
     op: str
     inputs: tuple[NonNegativeInt, ...] = ()
-    params: dict[str, Any] = {}  # noqa: RUF012  # a field's default, never changed
+    params: dict[str, Any] | None = None
 
 
 class Graph(BaseModel):
@@ -104,11 +104,12 @@ def expand(graph: Graph, handles: int, specs: Sequence[Spec]) -> Expansion:
                 bounds.append((Bound(value.params, low, high, op), position))
         else:
             try:
-                value = lookup(op).apply(trace, [values[i] for i in inputs], params)
+                value = lookup(op).apply(trace, [values[i] for i in inputs], params or {})
             except TensorwireError as error:
                 raise error.at(position) from None
-            bounds += [(bound, position) for bound in trace.bounds]
-            trace.bounds.clear()
+            if trace.bounds:
+                bounds += [(bound, position) for bound in trace.bounds]
+                trace.bounds.clear()
         values.append(value)
     for i in graph.outputs:
         if not values[i].whole:

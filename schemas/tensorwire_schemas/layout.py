@@ -23,6 +23,7 @@ def checked_size(shape: Shape, itemsize: int) -> int:
     return size
 
 
+@functools.lru_cache(maxsize=4096)
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result: Shape = ()
     for shape in shapes:

@@ -24,7 +24,7 @@ a `view`, dense and row-major. The primitives, with their params:
     cast, bitcast, where, and kernel.ARITHMETIC     elementwise; operands broadcast and share one dtype
 """
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,6 +40,8 @@ SCALARS: dict[str, DType] = {"bool": BOOL, "int": INT64, "uint": UINT64, "float"
 
 OPERATORS: dict[str, Callable[..., "Value"]] = {}
 """The functions of the op table by name, for `Value`'s operators."""
+
+_size = functools.lru_cache(maxsize=4096)(checked_size)
 
 
 def scalar_kind(value: Number) -> str:
@@ -86,7 +88,7 @@ class Value:
         self.dtype = dtype
         self.shape = shape
         self.params = params
-        self.size = math.prod(shape)
+        self.size = _size(shape, dtype.itemsize)
         self.index = len(trace.values)
         self.weak = False
         """True for a Python int or float, which takes its dtype from the other operands."""
@@ -160,7 +162,6 @@ class Trace:
         self._seen: dict[object, Value] = {}
 
     def new(self, op: str, inputs: tuple[Value, ...], dtype: DType, shape: Shape, params: Any = None) -> Value:
-        checked_size(shape, dtype.itemsize)
         value = Value(self, op, inputs, dtype, shape, params)
         self.values.append(value)
         return value

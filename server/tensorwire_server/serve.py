@@ -74,6 +74,7 @@ def run(
         )
         server = uvicorn.Server(config)
         gc.freeze()  # the collector need not walk the libraries again during a request
+        gc.set_threshold(20_000)  # nor stop several times in the expansion of one graph
         started()
         await server.serve([listener])
         if service.failure is not None:

@@ -35,7 +35,7 @@ Binary = Callable[[Value, Value], Value]
 
 def primitive(name: str, *operands: Value, dtype: DType | None = None) -> Value:
     last = operands[-1]
-    shape = broadcast_shapes(*[operand.shape for operand in operands])
+    shape = last.shape if len(operands) == 1 else broadcast_shapes(*[operand.shape for operand in operands])
     return last.trace.emit(name, operands, last.dtype if dtype is None else dtype, shape)
 
 
@@ -63,7 +63,7 @@ def widened(x: Value) -> Value:
 def converted(ufunc: np.ufunc, *operands: Value) -> list[Value]:
     """The operands, in the dtypes in which `ufunc` would compute."""
     dtypes = resolve(ufunc, *[operand.operand for operand in operands])  # type: ignore[arg-type]
-    return [astype(operand, dtype=dtype) for operand, dtype in zip(operands, dtypes)]
+    return [x if x.dtype is dtype and not x.weak else astype(x, dtype=dtype) for x, dtype in zip(operands, dtypes)]
 
 
 def real(x: Value) -> Value:
