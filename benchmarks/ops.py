@@ -46,7 +46,7 @@ def run(device: str) -> Iterator[Row]:
     with tensorwire_server(device) as server, server.connect() as dev:
         for large, small in zip(cases(3000), cases(24)):
             if any(text in large.name for text in os.environ.get("OPS", "").split("|")):
-                row, brief = compare(large.name, _times(large, dev, 3), "torch", _WITHIN), _times(small, dev, 1)
+                row, brief = compare(large.name, _times(large, dev, 5), "torch", _WITHIN), _times(small, dev, 1)
                 yield row._replace(
                     tensorwire=f"{row.tensorwire}; small {duration(brief['tensorwire'])}",
                     peer=f"{row.peer}; small {duration(brief['torch'])}",

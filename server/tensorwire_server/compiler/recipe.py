@@ -232,7 +232,7 @@ class _Description:
             tuple(self.params), sizes, loops.mode, len(loops.outer), len(loops.reduced), bool(group.parts),
             tuple(self.expressions), accesses, tuple(stores),
         )  # fmt: skip
-        cost = sum([8 if e.op in MATH else e.op != "number" for e in self.expressions]) + len(stores)
+        cost = sum([8 if e.op in MATH or e.op == "fmod" else e.op != "number" for e in self.expressions]) + len(stores)
         grid = Grid(loops.tasks, loops.lanes, math.prod(group.extents) * cost)
         return KernelCall(recipe, self.arguments, grid, self.reads, writes)
 

@@ -18,7 +18,7 @@ from tensorwire_schemas.kernel import Kernel, Var
 from ..base import Compiled, Grid, Launch, Memory, Region, Target
 from .jit import Jit
 from .render import render
-from .threads import team
+from .threads import PIECES_PER_THREAD, team
 
 _PARALLEL_WORK = 1 << 17
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -95,7 +95,7 @@ class CpuBackend:
 
         def bind(grid: Grid) -> Launch:
             tasks = grid.tasks
-            pieces = max(min(tasks, grid.work * 2 // _PARALLEL_WORK, 8 * self._threads), 1)
+            pieces = max(min(tasks, grid.work * 2 // _PARALLEL_WORK, PIECES_PER_THREAD * self._threads), 1)
             grain = -(-tasks // pieces)
             return lambda arguments: dispatch(library["kernel"], pack(*arguments), tasks, grain)
 

@@ -58,7 +58,8 @@ class _Renderer:
     def __init__(self, kernel: Kernel, vector_bits: int) -> None:
         self.ir = ir = Instructions()
         # Two registers of float32 at a time give the processor independent work to overlap.
-        self.widths = (4, 1) if kernel.bulky else (max(vector_bits // 16, 16), 4, 1)
+        # Masked vectors for the rest of a row were measured to be slower than narrower ones.
+        self.widths = (4, 1) if kernel.bulky else (32, 16, 4, 1) if vector_bits == 512 else (16, 4, 1)
         self.width = 1
         self.block = "%entry"
         self.held: dict[Var | Buffer, _Held] = {}
