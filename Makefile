@@ -20,7 +20,7 @@ help:
 	@echo "make test-models      compare the examples and ops with torch; downloads torch and the models"
 	@echo "make test-install     install the wheel and the git URL in clean environments"
 	@echo "make test-containers  build and run the images with buildah"
-	@echo "make bench            run the benchmarks; downloads torch and the model"
+	@echo "make bench            run the benchmarks; downloads torch and the models"
 	@echo "make clean            remove $(VENV)"
 	@echo 'ARGS="..." goes to pytest or to the benchmarks; PYTHON=... chooses the Python for a new $(VENV).'
 
