@@ -59,7 +59,8 @@ def full(request, tmp_path_factory):
     """With the server extra. The git URL gives the last commit, not the work tree."""
     if request.param == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    url = request.getfixturevalue("wheel").as_uri() if request.param == "wheel" else f"git+{ROOT.as_uri()}"
+    # The pip of Python 3.11 refuses a git+file URL that has no host.
+    url = request.getfixturevalue("wheel").as_uri() if request.param == "wheel" else f"git+file://localhost{ROOT}"
     return Environment(tmp_path_factory.mktemp(request.param), f"tensorwire[server] @ {url}")
 
 
