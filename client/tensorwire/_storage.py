@@ -1,4 +1,4 @@
-"""Storage: a flat device buffer with candle's methods."""
+"""Storage: candle's ops on a flat device buffer."""
 
 from __future__ import annotations
 
@@ -9,208 +9,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.bundle import OutputView
-from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, NAMES, UINT8, Array, DType, as_dtype
+from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, NAMES, Array, as_dtype
 from tensorwire_schemas.enums import BinaryOp, CmpOp, ReduceOp, UnaryOp
-from tensorwire_schemas.errors import ArgumentError, DescriptorError, DTypeError, ShapeError, UnsupportedError, quoted
-from tensorwire_schemas.host import TensorBuffer
+from tensorwire_schemas.errors import DTypeError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout
-from tensorwire_schemas.ops.quantized import BLOCK, BLOCK_BYTES
+from tensorwire_schemas.ops.quantized import BLOCK
 
-from . import _array, _custom, _device, _record, _ug
-from ._arguments import Axes, checked_layout, exact, host_array, integer, integers, member, pair, plain
+from . import _custom, _record, _ug
+from ._arguments import Axes, checked_layout, exact, integer, integers, member, pair, plain
 from ._conv_params import ParamsConv1D, ParamsConv2D, ParamsConvTranspose1D, ParamsConvTranspose2D
-from ._stype import GgmlBlock, Layer, SType
+from ._storage_buffer import StorageBuffer
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
     from ._custom import CustomOp
-    from ._device import Device
-
-_PLAIN = SType()
 
 
-class Storage:
+class Storage(StorageBuffer):
     """A flat, typed buffer on a device. Each op takes a `Layout` that says which elements it sees, in what shape.
 
     Calls are recorded in order and cost no round trip. Unless it is in place, an op gives a new row-major Storage of
     the same dtype. Operands must agree in dtype and shape: nothing is promoted or broadcast.
     """
 
-    __slots__ = ("_length", "_memory", "_slots", "_start", "_stype")
-
-    _memory: LazyBuffer
-    """An array whose elements are this buffer's, in order."""
-    _start: int
-    _length: int
-    _slots: tuple[OutputView, ...] | None
-    _stype: SType
-
-    def __init__(self, b: Any, device: Device | None = None) -> None:
-        """See `new`."""
-        if isinstance(b, Storage | _array.LazyBuffer):
-            memory = b._memory if isinstance(b, Storage) else b
-            _record.common_device([memory], device)
-            memory = memory if memory.layout().is_contiguous() else memory.copy()
-        else:
-            memory = _record.upload(host_array(b), None, device or _device.default_device())
-        self._memory, self._start, self._length = memory, memory.layout().offset, memory.size
-        self._slots, self._stype = None, b._stype if isinstance(b, Storage) else _PLAIN
-
-    @classmethod
-    def new(cls, b: TensorBuffer | Array | LazyBuffer | Storage, device: Device | None = None) -> Storage:
-        """Uploads the row-major elements of a host tensor. A row-major device array is shared, and any other copied."""
-        return cls(b, device)
-
-    from_dyn = new
-
-    @classmethod
-    def from_dyn_bundled(cls, b: Any, views: Sequence[OutputView], device: Device | None = None) -> Storage:
-        """`new`, and then `with_bundle`."""
-        return cls(b, device).with_bundle(views)
-
-    @classmethod
-    def _of(cls, memory: LazyBuffer, slots: tuple[OutputView, ...] | None = None, stype: SType = _PLAIN) -> Storage:
-        storage = cls(memory)
-        storage._slots, storage._stype = slots, stype
-        return storage
-
-    def __repr__(self) -> str:
-        extras = [f"{len(self._slots)} slots"] if self._slots else []
-        return f"Storage({', '.join([f'{self._length} {self.dtype()}', *extras, *map(repr, self._stype)])})"
-
-    def dtype(self) -> DType:
-        """The buffer's dtype."""
-        return self._memory.dtype
-
-    primary_dtype = dtype
-
-    def device(self) -> Device:
-        return self._memory.device
-
-    def elem_count(self) -> int:
-        return self._length
-
-    def same_device(self, rhs: Storage, op: str) -> None:
-        """Raises, naming `op`, unless both are on one device."""
-        if _require_storage(rhs, op).device() is not self.device():
-            raise ArgumentError(f"{op}: the operands are on two devices, {self.device()} and {rhs.device()}")
-
-    def same_dtype(self, rhs: Storage, op: str) -> None:
-        """Raises, naming `op`, unless both have one dtype."""
-        _ug.same_dtype(self._memory, _require_storage(rhs, op)._memory, op)
-
-    def array(self, l: Layout | None = None) -> LazyBuffer:
-        """A view of the layout's elements, or of all as a vector. Writes go through it."""
-        self._require_plain("an array")
-        layout = Layout((self._length,), (1,)) if l is None else checked_layout(l, self._length)
-        return _record.view(
-            self._memory, layout._replace(offset=layout.offset + self._start) if self._start else layout
-        )
-
-    def to_cpu_storage(self) -> TensorBuffer:
-        """Downloads the whole buffer, flat."""
-        return TensorBuffer.from_numpy(self._memory.numpy().reshape(-1))
-
-    def try_clone(self, l: Layout | None = None) -> Storage:
-        """A copy of the whole buffer, with its SType and without its bundle. The layout is not used."""
-        return Storage._of(self._memory.copy(), None, self._stype)
-
-    # Bundles
-
-    def with_bundle(self, views: Sequence[OutputView]) -> Storage:
-        """The same buffer, described as slots. The first has the buffer's dtype, and each lies inside it, aligned."""
-        if self._slots is not None:
-            raise ArgumentError("this Storage is already a bundle")
-        dtype, start = self.dtype(), self._start * self.dtype().itemsize
-        slots = tuple([_checked_slot(view, start, self._length * dtype.itemsize) for view in views])
-        if not slots:
-            raise ArgumentError("a bundle needs at least one slot")
-        if slots[0].dtype != dtype:
-            raise DTypeError(f"slot 0 is {slots[0].dtype}, but the buffer is {dtype}")
-        return Storage._of(self._memory, slots, self._stype)
-
-    def is_bundled(self) -> bool:
-        return self._slots is not None
-
-    def slot_count(self) -> int:
-        """1 unless it is a bundle."""
-        return len(self._slots) if self._slots else 1
-
-    def bundle(self) -> tuple[OutputView, ...] | None:
-        """The slots, or None."""
-        return self._slots
-
-    bundle_arc = bundle
-
-    def slot_view(self, i: int) -> OutputView | None:
-        """None if there is no such slot, or no bundle."""
-        return self._slots[i] if self._slots and 0 <= integer(i) < len(self._slots) else None
-
-    def slot_dtype(self, i: int) -> DType | None:
-        """None if there is no such slot, or no bundle."""
-        view = self.slot_view(i)
-        return None if view is None else view.dtype
-
-    def slot(self, key: int | str) -> Storage:
-        """The slot of that number or name, as a Storage that shares the bundle's memory and keeps it alive."""
-        self._require_plain("a slot")
-        view = next((view for i, view in enumerate(self._slots or ()) if key in (i, view.name)), None)
-        if view is None:
-            raise ArgumentError(f"{self} has no slot {quoted(key)}")
-        start = (self._start * self.dtype().itemsize + view.byte_offset) // view.dtype.itemsize
-        shape = view.shape if math.prod(view.shape) == view.len_elements else (view.len_elements,)
-        return Storage(_record.view(self._memory, Layout.contiguous(shape, start), view.dtype))
-
-    def top_k(self, l: Layout, k: int, d: int = -1, largest: bool = True) -> Storage:
-        """A bundle of the k largest or smallest elements along dim d, best first, and their uint32 indexes."""
-        params = {"k": integer(k), "axis": integer(d), "largest": bool(largest), "index_dtype": "uint32"}
-        return Storage._of(*_record.apply_bundled("top_k", (self._plain(l, "top_k"),), params))
-
-    # Encodings
-
-    def stype(self) -> SType:
-        return self._stype
-
-    def with_stype(self, s: Sequence[Layer] | Layer) -> Storage:
-        """The same bytes under another encoding. `to_dtype` and `matmul` decode q8_0 and q4_0; other ops refuse."""
-        stype = SType(s)
-        for layer in stype[:1]:
-            if isinstance(layer, GgmlBlock) and self._memory.nbytes % layer.block_bytes:
-                raise ShapeError(
-                    f"{self._memory.nbytes} bytes are not whole {layer.ggml_dtype} blocks of {layer.block_bytes}"
-                )
-        return Storage._of(self._memory, self._slots, stype)
-
-    def _require_plain(self, op: str) -> None:
-        if self._stype:
-            raise UnsupportedError(f"{op} cannot decode {self}; use to_dtype, or with_stype(()) for the raw bytes")
-
-    def _plain(self, l: Layout, op: str) -> LazyBuffer:
-        self._require_plain(op)
-        return self.array(l)
-
-    def _blocks(self, op: str) -> tuple[LazyBuffer, str]:
-        """The bytes, with a row for each block, and their format."""
-        layer = self._stype[0]
-        if len(self._stype) > 1 or not isinstance(layer, GgmlBlock) or layer.ggml_dtype not in BLOCK_BYTES:
-            raise UnsupportedError(f"{op} cannot decode {self}; it can decode {' and '.join(BLOCK_BYTES)}")
-        shape = self._memory.nbytes // layer.block_bytes, layer.block_bytes
-        start = self._start * self.dtype().itemsize
-        return _record.view(self._memory, Layout.contiguous(shape, start), UINT8), layer.ggml_dtype
-
-    def _decoded(self, l: Layout, dtype: DType, op: str) -> LazyBuffer:
-        """An encoded buffer's layout counts decoded elements. Only the blocks that it spans are decoded."""
-        if not self._stype:
-            return self.array(l)
-        blocks, format = self._blocks(op)
-        layout = checked_layout(l, len(blocks) * BLOCK)
-        low, high = layout.span()
-        part = blocks[low // BLOCK : -(-high // BLOCK)]
-        decoded = _record.apply("dequantize", (part,), {"format": format, "dtype": NAMES[dtype]})
-        return _record.view(decoded, layout._replace(offset=layout.offset - low // BLOCK * BLOCK))
-
-    # Ops
+    __slots__ = ()
 
     def _apply(self, name: str, l: Layout, *numbers: Any, **params: Any) -> Storage:
         return Storage(_record.apply(name, (self._plain(l, name), *numbers), params))
@@ -261,6 +83,11 @@ class Storage:
         """Converts, or decodes. To integers it truncates and saturates, with NaN as 0."""
         x = self._decoded(l, FLOAT32, "to_dtype")
         return Storage(_record.apply("to_dtype", (x,), {"dtype": NAMES[as_dtype(dtype)]}))
+
+    def top_k(self, l: Layout, k: int, d: int = -1, largest: bool = True) -> Storage:
+        """A bundle of the k largest or smallest elements along dim d, best first, and their uint32 indexes."""
+        params = {"k": integer(k), "axis": integer(d), "largest": bool(largest), "index_dtype": "uint32"}
+        return Storage._of(*_record.apply_bundled("top_k", (self._plain(l, "top_k"),), params))
 
     def where_cond(self, l: Layout, t: Storage, t_l: Layout, f: Storage, f_l: Layout) -> Storage:
         """t where this integer mask is not zero, and f elsewhere."""
@@ -427,12 +254,6 @@ class Storage:
         self._in_place("inplace_op3", c, l1, (t2, l2), (t3, l3))
 
 
-def _require_storage(operand: object, op: str) -> Storage:
-    if not isinstance(operand, Storage):
-        raise DTypeError(f"{op}: expected a Storage, not {quoted(operand)}")
-    return operand
-
-
 def _call_on_host(c: Any, arrays: list[Array]) -> object:
     if not hasattr(c, "fwd"):
         return c(*arrays)
@@ -443,14 +264,3 @@ def _same_shape(op: str, *arrays: LazyBuffer) -> None:
     if len({array.shape for array in arrays}) > 1:
         shapes = " and ".join(str(array.shape) for array in arrays)
         raise ShapeError(f"{op}: the layouts have shapes {shapes}; to broadcast one, use Layout.broadcast")
-
-
-def _checked_slot(view: OutputView, start: int, room: int) -> OutputView:
-    if not isinstance(view, OutputView):
-        raise DTypeError(f"expected an OutputView, not {quoted(view)}")
-    offset, length, dtype = integer(view.byte_offset), integer(view.len_elements), as_dtype(view.dtype)
-    if min(offset, length) < 0 or offset + length * dtype.itemsize > room or (start + offset) % dtype.itemsize:
-        raise DescriptorError(f"{length} {dtype} elements at byte {offset} are not aligned inside {room} bytes")
-    if checked_layout(view.layout, length).shape != integers(view.shape):
-        raise ShapeError(f"a slot of shape {view.shape} has a layout of shape {view.layout.shape}")
-    return view._replace(dtype=dtype, shape=integers(view.shape))
