@@ -498,3 +498,13 @@ def test_operands_that_cannot_serve_are_refused(dev):
     ]:
         with pytest.raises(tw.KernelError, match=cause):
             make()
+
+
+def test_ops_on_narrow_floats_weigh_more(dev):
+    @tw.kernel
+    def chain(k, out):
+        out.write(0, sum([out.read(0)] * 200))
+
+    assert chain[1, 1](Output(1, "f32")).tolist() == [0]
+    with pytest.raises(tw.LimitError, match="weight is over"):
+        chain[1, 1](Output(1, "f8e4m3"))

@@ -288,3 +288,13 @@ def test_use_renews_a_handle_and_neglect_ends_it(tmp_path):
 
         eventually(only_one_is_left)
         assert problem_of(server.http.get(f"/v1/handles/{neglected}"))["code"] == "unknown_handle"
+
+
+def test_a_refused_type_is_not_sent_and_a_bad_keep_is_named_plainly(server):
+    path = "/v1/handles/" + server.http.post("/v1/handles", json={"data": [1]}).json()["handle"]
+    for quality, kind in (("0", "application/json"), ("0.5", "application/x-npy")):
+        assert (
+            server.http.get(path, headers={"Accept": f"application/x-npy;q={quality}"}).headers["content-type"] == kind
+        )
+    assert server.http.delete(path).is_success
+    assert server.http.post("/v1/run", json={"keep": 3}).json()["detail"] == "keep.ids: Input should be a valid list"

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorwire_schemas.dtypes import FLOAT32, INT32, Array, DType, as_dtype
 from tensorwire_schemas.enums import BinaryOp, ReduceOp, UnaryOp
 from tensorwire_schemas.errors import ArgumentError, DTypeError, IndexingError, ShapeError, quoted
-from tensorwire_schemas.kernel import ARITHMETIC
 from tensorwire_schemas.layout import Layout, Shape, normalize_axis
 from tensorwire_schemas.ops import OPS
 
@@ -114,9 +113,7 @@ def op(x: LazyBuffer, /) -> Op:
     if origin in _KINDS or origin not in OPS:
         return _KINDS.get(origin, {"alloc_uninit": Op.Value, "element": Op.Layout}.get(origin, Op.Custom))
     module = OPS[origin].function.__module__.rpartition(".")[2]
-    by_operands = (
-        {1: Op.Unary, 2: Op.Binary} if module in ("elementwise", "conventions") or origin in ARITHMETIC else {}
-    )
+    by_operands = {1: Op.Unary, 2: Op.Binary} if module in ("elementwise", "conventions") else {}
     return _MODULES.get(module) or by_operands.get(OPS[origin].max_inputs, Op.Custom)
 
 
