@@ -16,7 +16,7 @@ from tensorwire_schemas.errors import DeviceError
 from tensorwire_schemas.kernel import MATH, Kernel
 from tensorwire_schemas.layout import Layout
 from tensorwire_server import doctor
-from tensorwire_server.backends.base import Grid, Region
+from tensorwire_server.backends.commands import Frame, Grid, Launch, Region, Word
 from tensorwire_server.backends.cuda.cublas import Cublas
 from tensorwire_server.backends.cuda.render import render
 from tensorwire_server.compiler.builder import Builder, Term
@@ -64,6 +64,10 @@ def upload(backend, array):
     return memory
 
 
+def launch(backend, kernel, grid, *arguments):
+    backend.sequence([Launch(backend.compile(kernel), grid, [Word(0, x) for x in arguments])])(Frame([0], b"", []))
+
+
 def run_shares(old="", new="", numbers=(4, 256, 2.0), wait=True):
     def edit(source):
         assert old in source
@@ -71,8 +75,7 @@ def run_shares(old="", new="", numbers=(4, 256, 2.0), wait=True):
 
     backend = open_standin(edit=edit)
     x, out = upload(backend, DATA), backend.allocate(DATA.nbytes)
-    launch = backend.compile(shares())(Grid(tasks=4, lanes=256, work=0))
-    launch((x.address, out.address, *numbers))
+    launch(backend, shares(), Grid(tasks=4, lanes=256, work=0), x.address, out.address, *numbers)
     if wait:
         backend.synchronize()
     return np.frombuffer(next(backend.reader(out, DATA.nbytes))).reshape(DATA.shape)
@@ -199,7 +202,7 @@ def test_both_compilers_have_every_math_function(nvrtc):
                 b.store(buffer, b.const(i), x.call(name, *[x] * (name in ("atan2", "hypot", "pow"))))
     backend = open_standin()
     memories = [upload(backend, np.full(1 + len(MATH), 0.5, buffer.dtype)) for buffer in buffers]
-    backend.compile(Kernel(buffers, [], b.body))(Grid(1, 1, 0))(tuple(memory.address for memory in memories))
+    launch(backend, Kernel(buffers, [], b.body), Grid(1, 1, 0), *[memory.address for memory in memories])
     backend.synchronize()
     single, double = (np.frombuffer(next(backend.reader(m, m.capacity)), x.dtype) for m, x in zip(memories, buffers))
     assert (double[1:] != 0.5).all()

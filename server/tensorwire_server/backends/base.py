@@ -1,12 +1,16 @@
 """What a back end provides. Everything above this layer is shared by the CPU and the GPU."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tensorwire_schemas.codec import Sink
 from tensorwire_schemas.dtypes import DType
 from tensorwire_schemas.kernel import Kernel
-from tensorwire_schemas.layout import Layout, Shape
+from tensorwire_schemas.layout import Layout
+
+from .commands import Command, Memory, Region, Runner
+
+__all__ = ["Backend", "Memory", "Target", "blas_order"]
 
 
 class Target(NamedTuple):
@@ -27,47 +31,6 @@ class Target(NamedTuple):
     """Element operations that take about 5 ms."""
     thread_work: int
     """Those that one thread of a custom kernel may make: seconds' worth."""
-
-
-class Memory(NamedTuple):
-    """An allocation, which lives as long as `owner` does."""
-
-    address: int
-    capacity: int
-    owner: Any
-
-
-class Region(NamedTuple):
-    """A strided tensor in an allocation. The layout's offset counts elements from its start."""
-
-    memory: Memory
-    dtype: DType
-    layout: Layout
-
-    @property
-    def address(self) -> int:
-        return self.memory.address + self.layout.offset * self.dtype.itemsize
-
-    def in_bytes(self) -> tuple[int, Shape]:
-        """The offset and the strides."""
-        size = self.dtype.itemsize
-        return self.layout.offset * size, tuple([stride * size for stride in self.layout.strides])
-
-
-class Grid(NamedTuple):
-    """The size of one launch."""
-
-    tasks: int
-    lanes: int
-    """The length of the longest `lanes` loop."""
-    work: int
-    """Roughly, elements times operations."""
-
-
-Launch = Callable[[Sequence[int | float]], None]
-"""Runs a kernel on its arguments; a buffer is passed as its address."""
-
-Compiled = Callable[[Grid], Launch]
 
 
 class Backend(Protocol):
@@ -99,13 +62,13 @@ class Backend(Protocol):
     def array(self, region: Region) -> Any:
         """An `xp` array on the same memory."""
 
-    def copy(self, destination: Region, source: Region) -> None:
-        """Copies one dense region to another."""
+    def render(self, kernel: Kernel) -> str:
+        """The source that `compile` compiles."""
 
-    def compile(self, kernel: Kernel) -> Compiled: ...
+    def compile(self, kernel: Kernel) -> object: ...
 
-    def matmul(self, a: Region, b: Region, out: Region) -> None:
-        """For `gemm_dtypes`, with equal batch dimensions, matrices that `blas_order` accepts and a dense `out`."""
+    def sequence(self, commands: Sequence[Command]) -> Runner:
+        """Prepares commands to be run in order, many times."""
 
     def synchronize(self) -> None: ...
 

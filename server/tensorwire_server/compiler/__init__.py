@@ -1,1 +1,1 @@
-"""From primitives to a plan: `prepare` > `fuse` > `recipe` > `lower` > `placement` > `plan`."""
+"""From primitives to a plan: `prepare` > `fuse` > `recipe` > `placement` make a `schedule`; then `lower` > `plan`."""

@@ -17,7 +17,8 @@ from tensorwire_schemas.ssa import instructions as ssa
 from tensorwire_schemas.ssa.verify import BINARY, COMPARE, REDUCE, UNARY, Program
 from tensorwire_schemas.trace import Value
 
-from ..backends.base import Grid, Target
+from ..backends.base import Target
+from ..backends.commands import Grid
 from ..failures import Faults
 from .arithmetic import compute, convert, guarded, storage
 from .builder import Builder, Term

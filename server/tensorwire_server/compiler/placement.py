@@ -89,6 +89,8 @@ class Placement:
                 home(value, now)
         for value in kept:
             home(value, 0).kept = True
+        self.allocated = {self.homes[v.base]: v.base for v in outputs if self.homes[v.base].value.op != "input"}
+        """The homes of outputs that need new memory."""
         self.arena = _pack([each for each in dict.fromkeys(self.homes.values()) if each.in_arena])
 
 

@@ -9,7 +9,8 @@ from tensorwire_schemas.kernel import MATH
 from tensorwire_schemas.layout import Layout, Shape, merge_axes
 from tensorwire_schemas.trace import Number, Value
 
-from ..backends.base import Grid, Target
+from ..backends.base import Target
+from ..backends.commands import Grid
 from .fuse import Fusion, Group, Map, map_through, operand_map
 from .prepare import LARGE
 

@@ -7,7 +7,8 @@ from tensorwire_schemas.dtypes import INT64, DType
 from tensorwire_schemas.kernel import Kernel
 from tensorwire_schemas.trace import Value
 
-from ..backends.base import Grid, Target
+from ..backends.base import Target
+from ..backends.commands import Grid
 from .arithmetic import storage
 from .builder import Builder, Term
 from .recipe import Address, Argument, KernelCall, anywhere, located

@@ -1,9 +1,10 @@
 """The CPU back end: NumPy's memory and BLAS, and kernels compiled by LLVM."""
 
+import functools
+import itertools
 import os
 import platform
-import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,14 @@ import numpy as np
 from tensorwire_schemas.buffer import CHUNK_BYTES
 from tensorwire_schemas.codec import MemorySink, Sink
 from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, UINT8, Array
-from tensorwire_schemas.kernel import Kernel, Var
+from tensorwire_schemas.kernel import Kernel
 
-from ..base import Compiled, Grid, Launch, Memory, Region, Target
+from ..base import Target
+from ..commands import Command, Copy, Frame, Launch, Memory, Product, Region, Runner
 from .jit import Jit
 from .render import render
-from .threads import PIECES_PER_THREAD, team
+from .threads import team
 
-_PARALLEL_WORK = 1 << 17
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -32,7 +33,7 @@ class CpuBackend:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._threads = threads or cores or 1
         self._jit = Jit()
-        self._dispatch = team(self._threads)
+        self._team = team(self._threads)
         self.target = Target(
             tasks=2 * self._threads,
             chunk=4096,
@@ -81,22 +82,25 @@ class CpuBackend:
     def array(self, region: Region) -> Array:
         return np.ndarray(region.layout.shape, region.dtype, region.memory.owner, *region.in_bytes())
 
-    def copy(self, destination: Region, source: Region) -> None:
-        np.copyto(self.array(destination), self.array(source))
+    def render(self, kernel: Kernel) -> str:
+        return render(kernel, self._jit.bits)
 
-    def matmul(self, a: Region, b: Region, out: Region) -> None:
+    def compile(self, kernel: Kernel) -> object:
+        return self._jit.load(self.render(kernel), "kernel")
+
+    def sequence(self, commands: Sequence[Command]) -> Runner:
+        runners: list[Runner] = []
+        for native, run in itertools.groupby(commands, lambda command: type(command) is Launch):
+            some: list[Any] = [*run]
+            runners += [self._team.runner(some)] if native else [functools.partial(self._numpy, c) for c in some]
+
+        def run_all(frame: Frame) -> None:
+            for runner in runners:
+                runner(frame)
+
+        return runners[0] if len(runners) == 1 else run_all
+
+    def _numpy(self, command: Product | Copy, frame: Frame) -> None:
+        arrays: list[Any] = [self.array(place.region(frame)) for place in command]
         with np.errstate(all="ignore"):
-            np.matmul(self.array(a), self.array(b), out=self.array(out))
-
-    def compile(self, kernel: Kernel) -> Compiled:
-        library = self._jit.load(render(kernel, self._jit.bits), "kernel")
-        codes = ("d" if isinstance(param, Var) and param.dtype == FLOAT64 else "q" for param in kernel.params)
-        pack, dispatch = struct.Struct("".join(codes)).pack, self._dispatch
-
-        def bind(grid: Grid) -> Launch:
-            tasks = grid.tasks
-            pieces = max(min(tasks, grid.work * 2 // _PARALLEL_WORK, PIECES_PER_THREAD * self._threads), 1)
-            grain = -(-tasks // pieces)
-            return lambda arguments: dispatch(library["kernel"], pack(*arguments), tasks, grain)
-
-        return bind
+            np.matmul(*arrays) if type(command) is Product else np.copyto(*arrays)

@@ -9,16 +9,17 @@ from one kernel to the next it finds the same memory in its cache.
 import ctypes
 import functools
 import os
+import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 
+from ..commands import Frame, Launch, Runner
 from .jit import Jit
 
-Dispatch = Callable[[int, bytes, int, int], None]
-"""Takes a kernel's address, its packed arguments, its tasks, and how many a thread claims at a time."""
-
-PIECES_PER_THREAD = 8
+_PIECES_PER_THREAD = 8
 """The most that a kernel's tasks may be divided into."""
+_PIECE_WORK = 1 << 16
+"""The least that is worth handing to another thread."""
 
 _SOURCE = """
 @kernel = internal global ptr null
@@ -96,7 +97,7 @@ sleep:
   br label %poll
 }}
 
-define void @dispatch(ptr %kernel, ptr %arguments, i64 %tasks, i64 %grain) {{
+define internal void @dispatch(ptr %kernel, ptr %arguments, i64 %tasks, i64 %grain) {{
 entry:
   %alone = icmp sge i64 %grain, %tasks
   br i1 %alone, label %direct, label %publish
@@ -135,23 +136,80 @@ pause:
 exit:
   ret void
 }}
+
+; A launch in the table is its kernel, tasks, grain and count of arguments, then a slot and a constant for each.
+define void @run(ptr %table, ptr %frame) {{
+entry:
+  %most = load i64, ptr %table
+  %arguments = alloca i64, i64 %most, align 64
+  %start = getelementptr i64, ptr %table, i64 1
+  br label %next
+next:
+  %launch = phi ptr [ %start, %entry ], [ %pair, %call ]
+  %kernel = load ptr, ptr %launch
+  %ended = icmp eq ptr %kernel, null
+  br i1 %ended, label %exit, label %begin
+begin:
+  %head = load <4 x i64>, ptr %launch, align 8
+  %count = extractelement <4 x i64> %head, i32 3
+  %pairs = getelementptr i64, ptr %launch, i64 4
+  br label %more
+more:
+  %i = phi i64 [ 0, %begin ], [ %j, %bind ]
+  %pair = getelementptr [2 x i64], ptr %pairs, i64 %i
+  %bound = icmp eq i64 %i, %count
+  br i1 %bound, label %call, label %bind
+bind:
+  %slot = load i64, ptr %pair
+  %second = getelementptr i64, ptr %pair, i64 1
+  %constant = load i64, ptr %second
+  %source = getelementptr i64, ptr %frame, i64 %slot
+  %number = load i64, ptr %source
+  %word = add i64 %number, %constant
+  %argument = getelementptr i64, ptr %arguments, i64 %i
+  store i64 %word, ptr %argument
+  %j = add i64 %i, 1
+  br label %more
+call:
+  %tasks = extractelement <4 x i64> %head, i32 1
+  %grain = extractelement <4 x i64> %head, i32 2
+  call void @dispatch(ptr %kernel, ptr %arguments, i64 %tasks, i64 %grain)
+  br label %next
+exit:
+  ret void
+}}
 """
 
 
-@functools.cache
-def _start(threads: int) -> tuple[Dispatch, object]:
-    """The cache keeps the code loaded for as long as the helpers run it: for ever."""
-    wait, ring = os.pipe()
-    jit = Jit()
-    source = _SOURCE.format(threads=threads, most=PIECES_PER_THREAD * threads, wait=wait, ring=ring)
-    library = jit.load(source, "help", "dispatch")
-    for thread in range(1, threads):
-        helper = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["help"])
-        threading.Thread(target=helper, args=(thread,), name="kernels", daemon=True).start()
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-    return signature(library["dispatch"]), (jit, library)
+class Team:
+    """Runs one kernel at a time."""
+
+    def __init__(self, threads: int) -> None:
+        wait, ring = os.pipe()
+        self._pieces = _PIECES_PER_THREAD * threads
+        self._jit = Jit()
+        source = _SOURCE.format(threads=threads, most=self._pieces, wait=wait, ring=ring)
+        self._library = library = self._jit.load(source, "help", "run")
+        self._run = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(library["run"])
+        for thread in range(1, threads):
+            helper = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["help"])
+            threading.Thread(target=helper, args=(thread,), name="kernels", daemon=True).start()
+
+    def runner(self, launches: Sequence[Launch]) -> Runner:
+        """Makes the launches with no Python between them."""
+        numbers: list[int | float] = [max([len(launch.arguments) for launch in launches])]
+        for library, (tasks, _, work), arguments in launches:
+            pieces = max(min(tasks, work // _PIECE_WORK, self._pieces), 1)
+            numbers += library["kernel"], tasks, -(-tasks // pieces), len(arguments)
+            numbers += [number for word in arguments for number in word]
+        table = struct.pack("".join(["d" if type(number) is float else "q" for number in numbers]) + "q", *numbers, 0)
+        run, libraries = self._run, [launch.kernel for launch in launches]
+
+        def runner(frame: Frame, _loaded: object = libraries) -> None:
+            run(table, frame.words)
+
+        return runner
 
 
-def team(threads: int) -> Dispatch:
-    """The process's team of that size. It runs one kernel at a time."""
-    return _start(threads)[0]
+team = functools.cache(Team)
+"""The process's team of a given size. The cache keeps its code loaded for as long as the helpers run it: for ever."""

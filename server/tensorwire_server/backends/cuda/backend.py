@@ -6,7 +6,7 @@ waiting for its kernels, and every transfer by waiting for its copies, so freed 
 """
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from tensorwire_schemas.dtypes import UINT8
 from tensorwire_schemas.errors import DeviceError, OutOfMemoryError
 from tensorwire_schemas.kernel import Kernel
 
-from ..base import Compiled, Grid, Launch, Memory, Region, Target
+from ..base import Target
+from ..commands import Command, Copy, Frame, Launch, Memory, Product, Region, Runner
 from .cublas import DATA_TYPES, Cublas
 from .render import MAX_THREADS, render
 
@@ -140,33 +141,37 @@ class CudaBackend:
         offset, strides = region.in_bytes()
         return self.xp.ndarray(region.layout.shape, region.dtype, region.memory.owner + offset, strides)
 
-    def copy(self, destination: Region, source: Region) -> None:
-        to, of = (region.memory.owner + region.in_bytes()[0] for region in (destination, source))
-        with self.guard:
-            to.copy_from_device_async(of, source.layout.size * source.dtype.itemsize, self._kernels)
+    def render(self, kernel: Kernel) -> str:
+        return render(kernel)
 
-    def matmul(self, a: Region, b: Region, out: Region) -> None:
-        self._cublas.matmul(a, b, out)
-
-    def compile(self, kernel: Kernel) -> Compiled:
+    def compile(self, kernel: Kernel) -> object:
         cubin = self._compile_cubin(render(kernel), self._architecture)
         with self.guard:
             module = self.xp.cuda.Module()
             module.load(cubin)
-            function = module.get_function("kernel")  # it keeps its module loaded
+            return module.get_function("kernel")  # it keeps its module loaded
 
-        def bind(grid: Grid) -> Launch:
-            blocks = (min(grid.tasks, (1 << 31) - 1),)
-            threads = (min(-(-grid.lanes // 32) * 32, MAX_THREADS),)
+    def sequence(self, commands: Sequence[Command]) -> Runner:
+        def run(frame: Frame) -> None:
+            with self.guard:
+                for command in commands:
+                    self._issue(command, frame)
 
-            def launch(arguments: Any) -> None:
+        return run
+
+    def _issue(self, command: Command, frame: Frame) -> None:
+        match command:
+            case Launch(function, grid, words):
+                blocks, threads = min(grid.tasks, (1 << 31) - 1), min(-(-grid.lanes // 32) * 32, MAX_THREADS)
+                numbers = frame.numbers
                 # CuPy passes an int as 64 bits and a float as a double, which is what every parameter is.
-                with self.guard:
-                    function(blocks, threads, arguments, stream=self._kernels)
-
-            return launch
-
-        return bind
+                arguments = [numbers[s] + c if s and c else numbers[s] if s else c for s, c in words]
+                function((blocks,), (threads,), tuple(arguments), stream=self._kernels)
+            case Product():
+                self._cublas.matmul(*[place.region(frame) for place in command])
+            case Copy(_, source):
+                to, of = (r.memory.owner + r.in_bytes()[0] for r in [place.region(frame) for place in command])
+                to.copy_from_device_async(of, source.layout.size * source.dtype.itemsize, self._kernels)
 
 
 class _Upload:

@@ -13,7 +13,8 @@ from tensorwire_schemas.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from tensorwire_schemas.errors import ArgumentError, DeviceError, OutOfMemoryError
 from tensorwire_schemas.layout import merge_axes
 
-from ..base import Region, blas_order
+from ..base import blas_order
+from ..commands import Region
 
 DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
 _COMPUTE_32F, _COMPUTE_64F = 68, 70

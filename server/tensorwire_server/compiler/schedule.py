@@ -1,0 +1,72 @@
+"""Turns a graph's primitives into steps in the order in which they run, with a place in memory for each result."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple
+
+from tensorwire_schemas.graph import Expansion
+from tensorwire_schemas.kernel import Kernel
+from tensorwire_schemas.trace import Value
+
+from ..backends.base import Target
+from . import custom, scatter
+from .fuse import Fusion
+from .lower import lower
+from .placement import Effects, Placement, checks_first
+from .prepare import WRITES, live, prepare
+from .recipe import FaultWord, KernelCall, describe
+
+_OWN_KERNELS = {"scatter": scatter, "kernel": custom}
+
+
+class Step(NamedTuple):
+    members: Sequence[Value]
+    """What it computes, in order."""
+    call: KernelCall | None
+    """None if a library computes it."""
+    lower: Callable[[Any, Target], Kernel]
+    """Writes the kernel of the call's recipe."""
+    effects: Effects
+
+    @property
+    def root(self) -> Value:
+        return self.members[-1]
+
+
+class Schedule(NamedTuple):
+    steps: list[Step]
+    placement: Placement
+
+
+def schedule(expansion: Expansion, donated: Sequence[bool], target: Target) -> Generator[None, None, Schedule]:
+    """Rewrites the expansion's trace on the way."""
+    trace, outputs = expansion.trace, expansion.outputs
+    apart = prepare(trace, outputs, target)
+    yield
+    fusion = Fusion(live(trace.values, outputs), outputs, apart)
+    steps = []
+    for group in fusion.groups:
+        yield
+        root, own = group.root, _OWN_KERNELS.get(group.root.op)
+        call = own.describe(root, target) if own else None if group.library else describe(group, fusion, target)
+        members = [*reversed(group.members)] or [root]
+        steps.append(Step(members, call, own.lower if own else lower, _effects(root, call)))
+    steps = [steps[i] for i in checks_first([step.effects for step in steps])]
+    given = [value for value in trace.values if value.op == "input" and donated[value.params]]
+    return Schedule(steps, Placement([step.effects for step in steps], outputs, given))
+
+
+def _effects(root: Value, call: KernelCall | None) -> Effects:
+    base = root.inputs[0] if root.op in WRITES else None
+    if call is None:
+        operands = root.inputs if base is None else root.inputs[:2]
+        reusable = [] if base is None or operands[1].base is base else [base]
+        # The reference may run out of memory for its own temporaries.
+        return Effects({operand.base for operand in operands}, {root: reusable}, root.op not in ("matmul", "update"))
+    writes = {}
+    for value, walk in call.writes.items():
+        if value is root and base is not None:
+            writes[value] = [base] if call.reads.get(base, set()) <= {walk} else []
+        else:
+            writes[value] = [old for old, walks in call.reads.items() if walks == {walk} and old.nbytes == value.nbytes]
+    fallible = any(type(argument) is FaultWord for argument in call.arguments)
+    return Effects({*call.reads, *([] if base is None else [base])}, writes, fallible)
