@@ -44,6 +44,9 @@ class Backend(Protocol):
     def describe(self) -> dict[str, str]:
         """The hardware, driver and libraries, for people to read."""
 
+    def try_fast_paths(self) -> dict[str, str | None]:
+        """Compares each optional path with the plain one, and turns on those that agree. Gives why each is off."""
+
     def capacity(self) -> int:
         """The bytes that tensors may take unless the operator says otherwise."""
 

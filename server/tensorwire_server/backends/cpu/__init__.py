@@ -53,6 +53,9 @@ class CpuBackend:
             "blas": f"{blas['name']} {blas.get('version', '')}".strip(),
         }
 
+    def try_fast_paths(self) -> dict[str, str | None]:
+        return {}
+
     def capacity(self) -> int:
         """Three quarters of the machine or the container: past its memory, the kernel kills the server."""
         total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

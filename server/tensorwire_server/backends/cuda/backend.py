@@ -91,6 +91,9 @@ class CudaBackend:
             "blas": f"cuBLAS {self._cublas.version()}",
         }
 
+    def try_fast_paths(self) -> dict[str, str | None]:
+        return {}
+
     def capacity(self) -> int:
         """What is free now, less room for kernels and for the libraries' workspaces."""
         with self.guard:
