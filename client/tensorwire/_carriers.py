@@ -1,9 +1,8 @@
 """The two ways in which messages travel: an upgraded connection, or a POST for each."""
 
 import contextlib
-import selectors
+import select
 import socket
-import time
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -12,6 +11,7 @@ import httpx
 from tensorwire_schemas.codec import Chunk, Decoder
 from tensorwire_schemas.errors import TensorwireError, TransportError, from_problem, quoted
 from tensorwire_schemas.messages import MESSAGE_MEDIA_TYPE, UPGRADE_TOKEN
+from tensorwire_schemas.polling import Polling
 
 _POLL_SECONDS = 200e-6
 # A host that vanishes sends nothing, so only probes tell it from a long job: here within about 30 seconds.
@@ -51,9 +51,11 @@ class StreamCarrier:
         for name, value in _PROBES.items():
             if hasattr(socket, name):
                 self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._socket, selectors.EVENT_READ)
-        self._quick = False
+        # TLS may hold bytes that a poll does not see, and Windows has no poll.
+        self._poll = select.poll() if type(self._socket) is socket.socket and hasattr(select, "poll") else None
+        if self._poll is not None:
+            self._poll.register(self._socket, select.POLLIN)
+        self._polling = Polling(_POLL_SECONDS)
 
     @classmethod
     def open(cls, http: httpx.Client, session: str, decoder: Decoder) -> "StreamCarrier | None":
@@ -78,24 +80,18 @@ class StreamCarrier:
         return sent
 
     def receive(self) -> int:
-        decoder = self._decoder
-        if decoder.midway:
-            count = self._socket.recv_into(decoder.window())
-        else:
-            # Waking from a blocking read takes longer than a small request does, so while answers
-            # come quickly, poll for the next.
-            window, deadline = decoder.window(), time.perf_counter() + _POLL_SECONDS
-            while self._quick and not self._selector.select(0) and time.perf_counter() < deadline:
+        decoder, poll, polling = self._decoder, self._poll, self._polling
+        window = decoder.window()
+        if poll is not None and polling.start():
+            while polling.again(poll.poll(0)):
                 pass
-            count = self._socket.recv_into(window)
-            self._quick = time.perf_counter() < deadline
+        count = self._socket.recv_into(window)
         if not count:
             raise ConnectionResetError("the server closed the connection")
         decoder.advance(count)
         return count
 
     def close(self) -> None:
-        self._selector.close()
         self._response.close()
 
 

@@ -15,7 +15,7 @@ from tensorwire_schemas.errors import TensorwireError, TransportError, from_prob
 
 from ._carriers import Carrier, PostCarrier, StreamCarrier
 
-_RETRY_SECONDS = (0.0, 0.05, 0.2, 1.0)
+_RETRY_SECONDS = (0.0, 0.05, 0.2, 1.0, None)
 _PIPELINED = 8
 
 
@@ -61,7 +61,7 @@ class Channel:
 
     def exchange(self, request: Request | None) -> None:
         """Sends all that is queued. Waits for `request`'s reply, or with None, only until few are outstanding."""
-        for delay in (*_RETRY_SECONDS, None):
+        for delay in _RETRY_SECONDS:
             try:
                 return self._exchange(request)
             except BaseException as error:
@@ -78,8 +78,10 @@ class Channel:
 
     def _exchange(self, awaited: Request | None) -> None:
         carrier, unanswered = self._carrier or self.connect(), self._unanswered
-        for request in [request for request in unanswered if request.number > self._sent]:
-            tensors = [(spec, dense_chunks(array, spec.dtype)) for spec, array in request.tensors]
+        for request in tuple(unanswered):
+            if request.number <= self._sent:
+                continue
+            tensors = [(s, dense_chunks(array, s.dtype)) for s, array in request.tensors] if request.tensors else ()
             self.holds_memory = False
             self.bytes_sent += carrier.send(
                 codec.encode(request.number, unanswered[0].number - 1, request.header, tensors)
@@ -115,13 +117,18 @@ class Channel:
         request, self._arriving = self._unanswered[0], header
         if not request.wanted:
             return [None] * len(specs)
-        request.arrays = [np.empty(spec.shape, spec.dtype) for spec in specs]
-        return [codec.MemorySink(bytes_of(array)) for array in request.arrays]
+        request.arrays, sinks, nbytes = [], [], 0
+        for dtype, shape in specs:
+            array = np.empty(shape, dtype)
+            request.arrays.append(array)
+            sinks.append(codec.MemorySink(bytes_of(array)))
+            nbytes += array.nbytes
+        self.holds_memory = nbytes > codec.SMALL_BYTES
+        return sinks
 
     def end(self) -> None:
         request = self._unanswered[0]
         request.reply = self._arriving
         if "failed" in request.reply:
             self._on_failures(request)
-        self.holds_memory = bool(request.arrays) and sum([a.nbytes for a in request.arrays]) > codec.SMALL_BYTES
         self._unanswered.popleft()

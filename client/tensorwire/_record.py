@@ -4,7 +4,6 @@ A `Cell` holds a value, which never changes, and an array is a view of a cell. A
 that results from it, and puts that in the cell.
 """
 
-import math
 import sys
 import weakref
 from collections.abc import Sequence
@@ -76,33 +75,39 @@ def common_device(operands: Sequence[object], device: "Device | None" = None) ->
     return device or _device.default_device()
 
 
-def _prepare(operands: Sequence[Any], device: "Device") -> tuple[list[Any], list[Spec | str]]:
-    """The operands as arrays and Python numbers, with the type that the op's rule sees for each."""
-    prepared, types = list(operands), []
-    for i, operand in enumerate(operands):
+def _prepare(operands: Sequence[Any], device: "Device | None") -> tuple["Device", Sequence[Any], list[Spec | str]]:
+    """The operands' device, the operands as arrays and Python numbers, and the type that an op's rule sees for each."""
+    prepared, types = operands, []
+    for operand in operands:
         kind = type(operand)
         if kind is _array.LazyBuffer:
+            if operand._cell.device is not device:
+                device = operand._cell.device if device is None else common_device(operands, device)
             types.append(operand._spec)
         elif kind is float:
             types.append("float")
-        elif kind is bool or (kind is int and -(1 << 63) <= operand < 1 << 64):
-            types.append(scalar_kind(operand))
+        elif kind is int and -(1 << 63) <= operand < 1 << 63:
+            types.append("int")
+        elif kind is bool:
+            types.append("bool")
         else:
-            prepared[i] = _unusual(operand, operands, device)
-            types.append(scalar_kind(prepared[i]) if kind is int else prepared[i]._spec)
-    return prepared, types
+            device = common_device(operands, device)
+            operand = _unusual(operand, operands, device)
+            prepared = [*prepared[: len(types)], operand, *prepared[len(types) + 1 :]]
+            types.append(scalar_kind(operand) if kind is int else operand._spec)
+    return device or _device.default_device(), prepared, types
 
 
 def _unusual(operand: Any, operands: Sequence[Any], device: "Device") -> Any:
     inexact = [o.dtype for o in operands if getattr(o, "dtype", None) in FLOATS | COMPLEX]
     if type(operand) is int:
-        return float(operand) if inexact else operand
+        return float(operand) if inexact and not 0 < operand < 1 << 64 else operand
     if type(operand) is complex:
         return upload(np.asarray(operand), promote(COMPLEX64, *inexact) if inexact else COMPLEX128, device)
     return upload(host_array(operand), None, device)
 
 
-def _check_numbers(op: str, signature: Signature, operands: list[Any]) -> None:
+def _check_numbers(op: str, signature: Signature, operands: Sequence[Any]) -> None:
     for bound in signature.bounds:
         if not bound.low <= operands[bound.slot] <= bound.high:
             raise bound.error(operands[bound.slot]).at(None, op)
@@ -132,8 +137,7 @@ def apply(
     op: str, operands: Sequence[Any], params: dict[str, Any] | None = None, device: "Device | None" = None
 ) -> "LazyBuffer":
     """Records an op. Errors of shape and dtype are raised here. Params are hashable, and as they travel."""
-    device = common_device(operands, device)
-    operands, types = _prepare(operands, device)
+    device, operands, types = _prepare(operands, device)
     signature = (infer if op in OPS else device._infer)(op, tuple(params.items()) if params else (), *types)
     if signature.bounds:
         _check_numbers(op, signature, operands)
@@ -142,16 +146,17 @@ def apply(
     with link.recording:
         tape = link.tape
         try:
-            inputs = [
-                tape.number(x, kind) if type(kind) is str else position(tape, x) for x, kind in zip(operands, types)
-            ]
+            inputs: list[int] = []
+            for x in operands:
+                kind = types[len(inputs)]
+                inputs.append(tape.number(x, kind) if type(kind) is str else position(tape, x))
             node = tape.add((op, inputs, params) if params else (op, inputs))
         except BaseException:
             tape.repair()
             raise
         cell = Cell(device, link.new_handle(), spec, op)
         tape.made[cell.handle], tape.sites[node] = node, _site()
-        if math.prod(spec.shape) > _LARGE:
+        if signature.size > _LARGE:
             tape.large.append(weakref.ref(cell))
     if node >= FULL_NODES and tape.full():
         link.flush()
@@ -162,8 +167,7 @@ def apply_bundled(
     op: str, operands: Sequence[Any], params: dict[str, Any], device: "Device | None" = None
 ) -> tuple["LazyBuffer", tuple[OutputView, ...] | None]:
     """`apply`, and the slots if the result is a bundle."""
-    device = common_device(operands, device)
-    operands, types = _prepare(operands, device)
+    device, operands, types = _prepare(operands, device)
     signature = (infer if op in OPS else device._infer)(op, tuple(params.items()), *types)
     return apply(op, operands, params, device), signature.slots
 
@@ -178,7 +182,7 @@ def write(target: "LazyBuffer", values: Any, origin: str = "update") -> None:
     if target._frozen:
         raise ArgumentError("a broadcast view, or a view of one, is read-only; write to a copy")
     cell, dtype, layout = target._cell, target.dtype, target.layout()
-    (values,), (kind,) = _prepare([values], common_device([values], cell.device))
+    _, (values,), (kind,) = _prepare([values], cell.device)
     signature = infer("update", tuple(region(cell.spec, dtype, layout).items()), cell.spec, kind, "int")
     _check_numbers("update", signature, [None, values, layout.offset])
     link = cell.device._link

@@ -118,7 +118,10 @@ class Tape:
     def header(self, freed: Sequence[int], fetch: Sequence[int], check: Sequence[int]) -> dict[str, Any]:
         """The request that runs this tape. It keeps the values whose handles have not been freed."""
         made = self.made.copy()
-        free = [handle for handle in freed if made.pop(handle, None) is None]
+        free = []
+        for handle in freed:
+            if made.pop(handle, None) is None:
+                free.append(handle)
         return {
             "type": "run",
             "graph": encode_graph(self.nodes, [*made.values()], fetch, check),

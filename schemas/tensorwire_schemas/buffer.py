@@ -25,7 +25,7 @@ class Spec(NamedTuple):
 
 def bytes_of(array: Array) -> memoryview:
     """The memory of a row-major array. The buffer protocol alone refuses bfloat16 and float8."""
-    return array.reshape(-1).view(UINT8).data
+    return np.frombuffer(array, UINT8).data
 
 
 def dense_chunks(array: Array, dtype: DType) -> Iterator[memoryview]:

@@ -10,8 +10,9 @@ The sizes stand outside the header, so a reader can skip a message that it canno
 
 import functools
 import struct
-from collections import deque
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 import msgpack
@@ -30,6 +31,21 @@ SMALL_BYTES = 1 << 16
 Chunk = bytes | memoryview
 
 
+class _Packers(threading.local):
+    """Making a packer takes longer than packing a header."""
+
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer().pack
+
+
+_packers = _Packers()
+
+
+def pack(value: object) -> bytes:
+    packed: bytes = _packers.pack(value)
+    return packed
+
+
 def unpack(data: Chunk | bytearray) -> Any:
     try:
         return msgpack.unpackb(data, use_list=False)
@@ -42,8 +58,10 @@ def _describe(spec: Spec) -> tuple[tuple[str, Sequence[int]], int]:
     return (NAMES[spec.dtype], spec.shape), spec.nbytes
 
 
-@functools.lru_cache(maxsize=1024)
-def _parse(name: str, shape: tuple[int, ...]) -> tuple[Spec, int]:
+@functools.lru_cache(maxsize=1024, typed=True)
+def _parse(name: object, *shape: Any) -> tuple[Spec, int]:
+    if type(name) is not str or not all(type(dim) is int for dim in shape):
+        raise TypeError
     spec = Spec(as_dtype(name), shape)
     return spec, spec.nbytes
 
@@ -52,17 +70,22 @@ def encode(
     number: int, ack: int, header: Mapping[str, Any], tensors: Sequence[tuple[Spec, Iterable[Chunk]]] = ()
 ) -> Iterable[Chunk]:
     """A message, in pieces to write. A large tensor's chunks are passed on as they are asked for, uncopied."""
-    described = [_describe(spec) for spec, _ in tensors]
-    packed = msgpack.packb({**header, "tensors": [entry for entry, _ in described]} if tensors else header)
-    start = end = PREFIX.size + len(packed)
-    parts: list[Iterable[Chunk]] = []
-    for (_, nbytes), (_, chunks) in zip(described, tensors):
-        parts += (bytes(-end % ALIGNMENT),), chunks
-        end += -end % ALIGNMENT + nbytes
-    head = PREFIX.pack(MAGIC, len(packed), end - start, number, ack) + packed
-    if end - start <= SMALL_BYTES:
-        return (b"".join([head, *[chunk for part in parts for chunk in part]]),)
-    return _coalesced([(head,), *parts])
+    if not tensors:
+        packed = pack(header)
+        return (PREFIX.pack(MAGIC, len(packed), 0, number, ack) + packed,)
+    entries, size = [], 0
+    parts: list[Iterable[Chunk]] = [()]
+    for spec, chunks in tensors:
+        entry, nbytes = _describe(spec)
+        entries.append(entry)
+        if padding := -size % ALIGNMENT:
+            parts.append((bytes(padding),))
+        parts.append(chunks)
+        size += padding + nbytes
+    packed = pack({**header, "tensors": entries})
+    padding = -(PREFIX.size + len(packed)) % ALIGNMENT
+    parts[0] = PREFIX.pack(MAGIC, len(packed), padding + size, number, ack), packed, bytes(padding)
+    return (b"".join(chain(*parts)),) if size <= SMALL_BYTES else _coalesced(parts)
 
 
 def _coalesced(parts: list[Iterable[Chunk]]) -> Iterator[Chunk]:
@@ -105,13 +128,16 @@ class MemorySink:
 
 def fill(sink: Sink, chunk: Chunk) -> None:
     """Copies bytes that are already in memory to a sink."""
-    rest = memoryview(chunk)
-    while rest:
+    while left := len(chunk):
         window = sink.window()
-        count = min(len(window), len(rest))
-        window[:count] = rest[:count]
+        count = len(window)
+        if left <= count:
+            window[:left] = chunk
+            return sink.advance(left)
+        chunk = memoryview(chunk)
+        window[:] = chunk[:count]
         sink.advance(count)
-        rest = rest[count:]
+        chunk = chunk[count:]
 
 
 class Receiver(Protocol):
@@ -135,8 +161,8 @@ class Decoder:
         self._receiver = receiver
         self._buffer = memoryview(bytearray(SMALL_BYTES))
         self._filled = 0
-        self._segments: deque[tuple[Sink | None, int]] = deque()
-        """What is left of the current payload. It is empty between messages."""
+        self._segments: list[tuple[Sink | None, int]] = []
+        """What is left of the current payload, with the next part last. It is empty between messages."""
         self._direct: Sink | None = None
 
     @property
@@ -146,89 +172,90 @@ class Decoder:
 
     def window(self) -> memoryview:
         if self._segments:
-            sink, left = self._segments[0]
+            sink, left = self._segments[-1]
             if sink is not None and left >= SMALL_BYTES:
                 self._direct = sink
                 return sink.window()
         self._direct = None
-        return self._buffer[self._filled :]
+        return self._buffer[self._filled :] if self._filled else self._buffer
 
     def feed(self, chunk: Chunk) -> None:
         fill(self, chunk)
 
     def advance(self, count: int) -> None:
-        if self._direct is not None:
-            self._direct.advance(count)
-            self._consumed(count)
-            return
-        buffer, segments = self._buffer, self._segments
-        start, end, needed = 0, self._filled + count, 0
+        buffer, segments, direct = self._buffer, self._segments, self._direct
+        start, end, needed = 0, self._filled + count, SMALL_BYTES
         while start < end:
             if segments:
-                sink, left = segments[0]
-                count = min(left, end - start)
-                if sink is not None:
+                sink, left = segments.pop()
+                count = left if left < end - start else end - start
+                if direct is not None:
+                    direct.advance(count)
+                elif sink is not None:
                     fill(sink, buffer[start : start + count])
                 start += count
-                self._consumed(count)
-                continue
-            if end - start < PREFIX.size:
-                break
-            magic, header_size, payload_size, number, ack = PREFIX.unpack_from(buffer, start)
-            if magic != MAGIC:
-                raise MessageError(f"a message must start with {MAGIC!r}, not {magic!r}")
-            if header_size > MAX_HEADER_BYTES:
-                raise LimitError(f"a header of {header_size} bytes is over the limit of {MAX_HEADER_BYTES}")
-            size = PREFIX.size + header_size
-            if end - start < size:
-                needed = size
-                break
-            start += size
-            self._begin(number, ack, buffer[start - header_size : start], payload_size)
+                if count < left:
+                    segments.append((sink, left - count))
+            else:
+                if end - start < PREFIX.size:
+                    break
+                magic, header_size, payload_size, number, ack = PREFIX.unpack_from(buffer, start)
+                if magic != MAGIC:
+                    raise MessageError(f"a message must start with {MAGIC!r}, not {magic!r}")
+                if header_size > MAX_HEADER_BYTES:
+                    raise LimitError(f"a header of {header_size} bytes is over the limit of {MAX_HEADER_BYTES}")
+                size = PREFIX.size + header_size
+                if end - start < size:
+                    needed = max(size, needed)
+                    break
+                start += size
+                self._begin(number, ack, buffer[start - header_size : start], size, payload_size)
+            if not segments:
+                self._receiver.end()
         self._filled = end - start
-        if max(needed, SMALL_BYTES) != len(buffer):
-            self._buffer = memoryview(bytearray(max(needed, SMALL_BYTES)))
-        if self._filled and (start or self._buffer is not buffer):
+        if needed != len(buffer):
+            self._buffer = memoryview(bytearray(needed))
+        if start < end and (start or self._buffer is not buffer):
             self._buffer[: self._filled] = buffer[start:end]
 
-    def _consumed(self, count: int) -> None:
-        sink, left = self._segments.popleft()
-        if count < left:
-            self._segments.appendleft((sink, left - count))
-        elif not self._segments:
-            self._receiver.end()
-
-    def _begin(self, number: int, ack: int, packed: memoryview, payload_size: int) -> None:
+    def _begin(self, number: int, ack: int, packed: memoryview, start: int, payload_size: int) -> None:
+        segments = self._segments
         try:
             header = unpack(packed)
             if type(header) is not dict:
                 raise MessageError("a message's header must be a msgpack map")
-            specs, sizes = _payload(header.pop("tensors", ()), PREFIX.size + len(packed), payload_size)
+            specs, sizes = _payload(header.pop("tensors", ()), start, payload_size)
         except TensorwireError as error:
             self._receiver.begin(number, ack, error, [])
-            segments: list[tuple[Sink | None, int]] = [(None, payload_size)]
-        else:
-            segments = []
-            for sink, (padding, nbytes) in zip(self._receiver.begin(number, ack, header, specs), sizes):
-                segments += (None, padding), (sink, nbytes)
-        if payload_size:
-            self._segments.extend([segment for segment in segments if segment[1]])
-        else:
-            self._receiver.end()
+            if payload_size:
+                segments.append((None, payload_size))
+            return
+        sinks = self._receiver.begin(number, ack, header, specs)
+        while sizes:
+            padding, nbytes = sizes.pop()
+            if nbytes:
+                segments.append((sinks[len(sizes)], nbytes))
+            if padding:
+                segments.append((None, padding))
 
 
 def _payload(entries: Any, start: int, size: int) -> tuple[list[Spec], list[tuple[int, int]]]:
     """The tensors of a payload, with the padding before each and its size."""
     specs, sizes, end = [], [], start
     for entry in entries if type(entries) is tuple else [None]:
-        match entry:
-            case (str(name), tuple(shape)) if all(type(dim) is int for dim in shape):
-                spec, nbytes = _parse(name, shape)
-            case _:
-                raise DescriptorError('"tensors" must be a list of [dtype, shape] pairs')
+        try:
+            name, shape = entry
+            if type(shape) is not tuple:
+                raise TypeError
+            spec, nbytes = _parse(name, *shape)
+        except TensorwireError:
+            raise
+        except (TypeError, ValueError):
+            raise DescriptorError('"tensors" must be a list of [dtype, shape] pairs') from None
+        padding = -end % ALIGNMENT
         specs.append(spec)
-        sizes.append((-end % ALIGNMENT, nbytes))
-        end += -end % ALIGNMENT + nbytes
+        sizes.append((padding, nbytes))
+        end += padding + nbytes
     if end - start != size:
         raise DescriptorError(f"the descriptors need a payload of {end - start} bytes, but the message has {size}")
     return specs, sizes

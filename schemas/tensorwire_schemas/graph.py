@@ -4,14 +4,13 @@ A graph holds structure alone. Handles, numbers and tensor bytes travel beside i
 form can key a cached plan.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Annotated, Any, NamedTuple
 
-import msgpack
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from .buffer import Spec
-from .codec import unpack
+from .codec import pack, unpack
 from .errors import GraphError, TensorwireError, explain
 from .limits import MAX_NODES
 from .ops import lookup
@@ -19,6 +18,8 @@ from .trace import SCALARS, Bound, Trace, Value
 
 TENSOR_LEAVES = ("handle", "tensor")
 """Leaves that take the request's next handle, or its next tensor. Those in `SCALARS` take its next number."""
+
+_NODES_PER_STRETCH = 24
 
 
 class Node(NamedTuple):
@@ -61,8 +62,7 @@ def encode_graph(
     fetch: Sequence[int] = (),
     check: Sequence[int] = (),
 ) -> bytes:
-    data: bytes = msgpack.packb({"nodes": nodes, "keep": keep, "fetch": fetch, "check": check})
-    return data
+    return pack({"nodes": nodes, "keep": keep, "fetch": fetch, "check": check})
 
 
 class Expansion(NamedTuple):
@@ -79,8 +79,8 @@ class Expansion(NamedTuple):
     """Each range that an integer must lie in, with the node that demands it."""
 
 
-def expand(graph: Graph, handles: int, specs: Sequence[Spec]) -> Expansion:
-    """Checks every node. `specs` describes the request's `handles` handles, then its tensors."""
+def expand(graph: Graph, handles: int, specs: Sequence[Spec]) -> Generator[None, None, Expansion]:
+    """Checks every node, with a pause after every few. `specs` describes the `handles` handles, then the tensors."""
     leaves = [node.op for node in graph.nodes]
     if (wanted := tuple(map(leaves.count, TENSOR_LEAVES))) != (handles, len(specs) - handles):
         raise GraphError(
@@ -111,6 +111,8 @@ def expand(graph: Graph, handles: int, specs: Sequence[Spec]) -> Expansion:
                 bounds += [(bound, position) for bound in trace.bounds]
                 trace.bounds.clear()
         values.append(value)
+        if position % _NODES_PER_STRETCH == _NODES_PER_STRETCH - 1:
+            yield
     for i in graph.outputs:
         if not values[i].whole:
             values[i] = values[i].dense()

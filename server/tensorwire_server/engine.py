@@ -1,6 +1,8 @@
 """Runs graphs: by a cached plan if there is one, by the reference if they are small and new, else by a new plan."""
 
-from collections.abc import Generator, Sequence
+import math
+import time
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tensorwire_schemas.buffer import Spec
@@ -12,13 +14,14 @@ from tensorwire_schemas.trace import Value
 from .cache import Cache
 from .compiler.plan import Compiler, Plan
 from .compiler.prepare import live
+from .executor import BRIEF_SECONDS, Job, briefly
 from .failures import Damage, Faults
 from .memory import Pool, Tensor
 from .reference import interpret
 
 Execution = Literal["auto", "reference", "compiled"]
 
-_TINY_GRAPH_BYTES = 256
+_SMALL_GRAPH_BYTES = 1 << 14
 _SMALL_VALUE = 1 << 14
 _SMALL_GRAPH = 1 << 20
 _FREE_OPS = frozenset({"input", "scalar", "const", "view", "empty"})
@@ -54,7 +57,7 @@ class Outcome(NamedTuple):
 class _Checked:
     """What is known of a valid graph on inputs of given types."""
 
-    __slots__ = ("bounds", "expansion", "fetched", "kept", "plan")
+    __slots__ = ("bounds", "expansion", "fetched", "kept", "plan", "seconds", "steady")
 
     def __init__(self, graph: Graph, expansion: Expansion) -> None:
         self.expansion = expansion
@@ -62,6 +65,10 @@ class _Checked:
         self.fetched = self.kept + len(graph.fetch)
         self.bounds = [(slot, low, high) for (slot, low, high, _), _ in expansion.bounds]
         self.plan: Plan | None = None
+        self.steady = all([value.op != "kernel" for value in expansion.trace.values])
+        """Whether one run takes about as long as another. A custom kernel's loops may depend on its data."""
+        self.seconds = math.inf
+        """How long the plan's last run took."""
 
     def admit(self, call: Call) -> None:
         expansion, ints = self.expansion, call.ints
@@ -87,11 +94,11 @@ class Engine:
         self.plans: Cache[_Checked] = Cache(200_000)
         self._seen: Cache[bool] = Cache(4096)
 
-    def run(self, call: Call) -> Generator[None, None, Outcome]:
+    def run(self, call: Call) -> Job[Outcome]:
         """Raises if the call is invalid. A run-time error is instead left in the outputs that depend on it."""
         damage = None
         if any([tensor.failure for tensor in call.inputs]):
-            yield
+            yield None
             damage = Damage(Graph.decode(call.graph), call.inputs, call.request)
             call = call._replace(inputs=[t if t.block else Tensor(NOTHING, None) for t in call.inputs])
         while True:
@@ -106,19 +113,21 @@ class Engine:
                 checked = yield from self._check(call)
             checked.admit(call)
             try:
-                if checked.plan is None and self._compiles(key, checked.expansion.trace.values):
-                    yield
+                if checked.plan is None and self._compiles(key, checked):
+                    yield None
                     checked.plan = yield from self.compiler.plan(checked.expansion, donated)
                     self.plans.put(key, checked, len(checked.expansion.trace.values) + len(call.graph) // 64 + 32)
                 if checked.plan is None:
                     outputs = yield from self._interpret(checked.expansion, call)
                 else:
-                    outputs = yield from checked.plan.run(self.pool, inputs, call.ints, call.floats)
+                    start, job = time.monotonic(), checked.plan.run(self.pool, inputs, call.ints, call.floats)
+                    outputs = yield from briefly(job) if checked.steady and checked.seconds < BRIEF_SECONDS else job
+                    checked.seconds = time.monotonic() - start
                     self.launched += checked.plan.launches
                 break
             except Faults as error:
                 faults = Faults(error.errors)  # without the traceback, which holds the run's memory
-            yield
+            yield None
             damage = damage or Damage(Graph.decode(call.graph), inputs, call.request)
             damage.blame(faults, checked.expansion)
         if damage is not None:
@@ -126,27 +135,28 @@ class Engine:
         kept, fetched = checked.kept, checked.fetched
         return Outcome(outputs[:kept], outputs[kept:fetched], outputs[fetched:], damage.causes if damage else ())
 
-    def _check(self, call: Call) -> Generator[None, None, _Checked]:
-        if len(call.graph) > _TINY_GRAPH_BYTES:
-            yield
+    def _check(self, call: Call) -> Job[_Checked]:
+        if len(call.graph) > _SMALL_GRAPH_BYTES:
+            yield None
         graph = Graph.decode(call.graph)
-        return _Checked(graph, expand(graph, call.handles, [tensor.spec for tensor in call.inputs]))
+        expansion = yield from briefly(expand(graph, call.handles, [tensor.spec for tensor in call.inputs]))
+        return _Checked(graph, expansion)
 
-    def _compiles(self, key: object, values: Sequence[Value]) -> bool:
-        if self.execution == "compiled" or any([value.op == "kernel" for value in values]):
+    def _compiles(self, key: object, checked: _Checked) -> bool:
+        if self.execution == "compiled" or not checked.steady:
             return True
-        if self.execution == "auto" and (self._seen.get(hash(key)) or not _is_small(values)):
+        if self.execution == "auto" and (self._seen.get(hash(key)) or not _is_small(checked.expansion.trace.values)):
             return True
         self._seen.put(hash(key), True)
         return False
 
-    def _interpret(self, expansion: Expansion, call: Call) -> Generator[None, None, list[Tensor]]:
+    def _interpret(self, expansion: Expansion, call: Call) -> Job[list[Tensor]]:
         computed = [output for output in expansion.outputs if output.base.op != "input"]
         values = live(expansion.trace.values, computed)
         if sum([value.size for value in values]) > _SMALL_VALUE:
-            yield
+            yield None
         inputs = {v: self.pool.download(call.inputs[v.params]) for v in values if v.op == "input" and v.size}
-        arrays: dict[Value, Array] = yield from interpret(values, inputs, call.ints, call.floats)
+        arrays: dict[Value, Array] = yield from briefly(interpret(values, inputs, call.ints, call.floats))
         self.launched += sum([value.op not in _FREE_OPS for value in values])
         outputs = []
         for output in expansion.outputs:

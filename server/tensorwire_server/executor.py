@@ -1,6 +1,7 @@
-"""The one owner of the device. Jobs take turns on its thread, and tiny ones run on the event loop."""
+"""The one owner of the device. Jobs take turns on its thread, and brief ones run on the event loop."""
 
 import asyncio
+import enum
 import logging
 import queue
 import threading
@@ -10,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any, TypeAlias, TypeVar
 
 from tensorwire_schemas.errors import DeviceError, TensorwireError
+from tensorwire_schemas.polling import Polling
 
 from .backends.base import Backend
 
@@ -17,10 +19,34 @@ log = logging.getLogger("tensorwire")
 
 Result = TypeVar("Result")
 
-Job: TypeAlias = Generator[Future[Any] | None, None, Result]
-"""Work that yields before each long stretch. It may yield a future, and is resumed when that is done."""
 
+class Pause(enum.Enum):
+    BRIEF = enum.auto()
+
+
+BRIEF = Pause.BRIEF
+
+Job: TypeAlias = Generator[Future[Any] | Pause | None, None, Result]
+"""Work that yields before each long stretch. It may yield a future, and is resumed when that is done.
+
+Before a stretch that is known to be short it yields `BRIEF`, and may then stay on the event loop.
+"""
+
+BRIEF_SECONDS = 0.01
+"""How long a job may stay on the event loop. Beside a longer one, two handovers between threads cost little."""
 _TURN_SECONDS = 0.005
+_POLL_SECONDS = 500e-6
+
+
+def briefly(job: Generator[Any, None, Result]) -> Job[Result]:
+    """A job that waits for no future, and whose stretches are all known to be short."""
+    try:
+        while True:
+            next(job)
+            yield BRIEF
+    except StopIteration as stop:
+        result: Result = stop.value
+        return result
 
 
 def finish(job: Job[Result]) -> Result:
@@ -43,12 +69,17 @@ class Executor:
         self._on_device_error = on_device_error
         self._loop = asyncio.get_running_loop()
         self._turns: queue.SimpleQueue[tuple[Job[Any], Callable[[Any], None]]] = queue.SimpleQueue()
+        self._polling = Polling(_POLL_SECONDS)
+        self._awake = False
         threading.Thread(target=self._work, name="executor", daemon=True).start()
 
     def submit(self, job: Job[Result], done: Callable[[Result | TensorwireError], None]) -> None:
         waiting = None
         if not self.jobs:
+            deadline = time.monotonic() + BRIEF_SECONDS
             finished, waiting = self._advance(job)
+            while waiting is BRIEF and time.monotonic() < deadline:
+                finished, waiting = self._advance(job)
             if finished:
                 return done(waiting)
         self.jobs += 1
@@ -62,14 +93,25 @@ class Executor:
             raise result.at(result.node)
         return result
 
-    def _enqueue(self, job: Job[Any], done: Callable[[Any], None], waiting: Future[Any] | None) -> None:
-        if waiting is None:
-            self._turns.put((job, done))
-        else:
+    def stay_awake(self) -> None:
+        """Keeps the event loop from sleeping for a moment, as a client's next bytes may be on their way."""
+        if not self.jobs and self._polling.start() and not self._awake:
+            self._awake = True
+            self._loop.call_soon(self._poll)
+
+    def _poll(self) -> None:
+        self._awake = not self.jobs and self._polling.again()
+        if self._awake:
+            self._loop.call_soon(self._poll)
+
+    def _enqueue(self, job: Job[Any], done: Callable[[Any], None], waiting: object) -> None:
+        if isinstance(waiting, Future):
             waiting.add_done_callback(lambda _: self._turns.put((job, done)))
+        else:
+            self._turns.put((job, done))
 
     def _advance(self, job: Job[Any]) -> tuple[bool, Any]:
-        """Runs a job to its next pause. Gives whether it has ended, and its result, error or future."""
+        """Runs a job to its next pause. Gives whether it has ended, and its result, error or pause."""
         try:
             return False, next(job)
         except StopIteration as stop:
@@ -95,9 +137,10 @@ class Executor:
                 if not self._loop.is_closed():
                     self._loop.call_soon_threadsafe(self._report, done, [value])
                 return
-            if value is not None or (not self._turns.empty() and time.monotonic() > deadline):
+            if isinstance(value, Future) or (not self._turns.empty() and time.monotonic() > deadline):
                 return self._enqueue(job, done, value)
 
     def _report(self, done: Callable[[Any], None], result: list[Any]) -> None:
         self.jobs -= 1
         done(result.pop())
+        self.stay_awake()

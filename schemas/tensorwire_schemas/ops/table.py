@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
@@ -76,12 +78,17 @@ def lookup(name: str) -> Op:
     return OPS[name]
 
 
-class Signature(NamedTuple):
+@dataclass(slots=True)
+class Signature:
     result: Spec
     bounds: tuple[Bound, ...]
     """The ranges of the scalar operands. `slot` is the operand's position."""
     slots: tuple[OutputView, ...] | None
     """If the result is a bundle."""
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.size = math.prod(self.result.shape)
 
     def encode(self) -> tuple[Any, ...]:
         slots = self.slots and [(NAMES[slot.dtype], slot.shape, slot.name) for slot in self.slots]

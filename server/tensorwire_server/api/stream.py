@@ -55,6 +55,7 @@ class UpgradingProtocol(HttpToolsProtocol):
 class Stream(asyncio.BufferedProtocol):
     def __init__(self, session: Session, transport: asyncio.Transport, connections: set[Any]) -> None:
         self._session = session
+        self._stay_awake = session.service.executor.stay_awake
         self._transport = transport
         self._connections = connections
         self._decoder: Decoder | None = Decoder(Intake(session, self._send))
@@ -78,6 +79,7 @@ class Stream(asyncio.BufferedProtocol):
                 self._session.service.fail(error)
             self._send(refusal(0, error))
             self._transport.close()
+        self._stay_awake()
 
     def _send(self, chunks: Iterable[Chunk]) -> None:
         if self._transport.is_closing():
@@ -114,6 +116,7 @@ class Stream(asyncio.BufferedProtocol):
     def resume_writing(self) -> None:
         self._blocked = False
         self._write()
+        self._stay_awake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
