@@ -10,7 +10,6 @@ The sizes stand outside the header, so a reader can skip a message that it canno
 
 import functools
 import struct
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, Protocol
@@ -29,21 +28,6 @@ SMALL_BYTES = 1 << 16
 """Payloads up to this size are copied, to go out in one write."""
 
 Chunk = bytes | memoryview
-
-
-class _Packers(threading.local):
-    """Making a packer takes longer than packing a header."""
-
-    def __init__(self) -> None:
-        self.pack = msgpack.Packer().pack
-
-
-_packers = _Packers()
-
-
-def pack(value: object) -> bytes:
-    packed: bytes = _packers.pack(value)
-    return packed
 
 
 def unpack(data: Chunk | bytearray) -> Any:
@@ -71,7 +55,7 @@ def encode(
 ) -> Iterable[Chunk]:
     """A message, in pieces to write. A large tensor's chunks are passed on as they are asked for, uncopied."""
     if not tensors:
-        packed = pack(header)
+        packed = msgpack.packb(header)
         return (PREFIX.pack(MAGIC, len(packed), 0, number, ack) + packed,)
     entries, size = [], 0
     parts: list[Iterable[Chunk]] = [()]
@@ -82,7 +66,7 @@ def encode(
             parts.append((bytes(padding),))
         parts.append(chunks)
         size += padding + nbytes
-    packed = pack({**header, "tensors": entries})
+    packed = msgpack.packb({**header, "tensors": entries})
     padding = -(PREFIX.size + len(packed)) % ALIGNMENT
     parts[0] = PREFIX.pack(MAGIC, len(packed), padding + size, number, ack), packed, bytes(padding)
     return (b"".join(chain(*parts)),) if size <= SMALL_BYTES else _coalesced(parts)

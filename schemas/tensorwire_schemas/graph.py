@@ -7,10 +7,11 @@ form can key a cached plan.
 from collections.abc import Generator, Sequence
 from typing import Annotated, Any, NamedTuple
 
+import msgpack
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from .buffer import Spec
-from .codec import pack, unpack
+from .codec import unpack
 from .errors import GraphError, TensorwireError, explain
 from .limits import MAX_NODES
 from .ops import lookup
@@ -62,7 +63,8 @@ def encode_graph(
     fetch: Sequence[int] = (),
     check: Sequence[int] = (),
 ) -> bytes:
-    return pack({"nodes": nodes, "keep": keep, "fetch": fetch, "check": check})
+    data: bytes = msgpack.packb({"nodes": nodes, "keep": keep, "fetch": fetch, "check": check})
+    return data
 
 
 class Expansion(NamedTuple):

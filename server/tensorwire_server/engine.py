@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, Array
@@ -30,7 +31,8 @@ NOTHING = Spec(BOOL, (0,))
 """The type of a tensor that could not be computed."""
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """One use of an encoded graph."""
 
     graph: bytes
@@ -46,7 +48,8 @@ class Call(NamedTuple):
     request: int | None = None
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     kept: Sequence[Tensor]
     fetched: Sequence[Tensor]
     checked: Sequence[Tensor]
@@ -97,17 +100,22 @@ class Engine:
     def run(self, call: Call) -> Job[Outcome]:
         """Raises if the call is invalid. A run-time error is instead left in the outputs that depend on it."""
         damage = None
-        if any([tensor.failure for tensor in call.inputs]):
-            yield None
-            damage = Damage(Graph.decode(call.graph), call.inputs, call.request)
-            call = call._replace(inputs=[t if t.block else Tensor(NOTHING, None) for t in call.inputs])
+        for tensor in call.inputs:
+            if tensor.failure is not None:
+                yield None
+                damage = Damage(Graph.decode(call.graph), call.inputs, call.request)
+                call = replace(call, inputs=[t if t.block else Tensor(NOTHING, None) for t in call.inputs])
+                break
         while True:
             if damage is not None:
                 graph = damage.graph
-                call = call._replace(graph=encode_graph(graph.nodes, graph.keep, graph.fetch, graph.check))
-            inputs = call.inputs
-            donated = [d and t.block is not None and t.block.holders == 1 for t, d in zip(inputs, call.dying)]
-            key = call.graph, call.handles, *[tensor.spec for tensor in inputs], *donated
+                call = replace(call, graph=encode_graph(graph.nodes, graph.keep, graph.fetch, graph.check))
+            inputs, specs = call.inputs, []
+            donated: list[bool] = []
+            for tensor in inputs:
+                donated.append(call.dying[len(donated)] and tensor.block is not None and tensor.block.holders == 1)
+                specs.append(tensor.spec)
+            key = call.graph, call.handles, *specs, *donated
             checked = self.plans.get(key)
             if checked is None:
                 checked = yield from self._check(call)
@@ -117,13 +125,17 @@ class Engine:
                     yield None
                     checked.plan = yield from self.compiler.plan(checked.expansion, donated)
                     self.plans.put(key, checked, len(checked.expansion.trace.values) + len(call.graph) // 64 + 32)
-                if checked.plan is None:
+                plan = checked.plan
+                if plan is None:
                     outputs = yield from self._interpret(checked.expansion, call)
+                    break
+                if plan.tiny:
+                    outputs = plan.run_at_once(self.pool, inputs, call.ints, call.floats)
                 else:
-                    start, job = time.monotonic(), checked.plan.run(self.pool, inputs, call.ints, call.floats)
+                    start, job = time.monotonic(), plan.run(self.pool, inputs, call.ints, call.floats)
                     outputs = yield from briefly(job) if checked.steady and checked.seconds < BRIEF_SECONDS else job
                     checked.seconds = time.monotonic() - start
-                    self.launched += checked.plan.launches
+                self.launched += plan.launches
                 break
             except Faults as error:
                 faults = Faults(error.errors)  # without the traceback, which holds the run's memory

@@ -1,5 +1,6 @@
 """Device memory: tensors, who is charged for them, and the reuse of freed allocations."""
 
+import functools
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -87,6 +88,7 @@ class Tensor:
             raise failure.error.at(failure.error.node)
 
 
+@functools.lru_cache(maxsize=1024)
 def _size_class(nbytes: int) -> int:
     """Rounds up by an eighth at most, and by 2 MiB at most, so that freed memory often fits again."""
     step = min(max(1 << nbytes.bit_length() >> 4, 256), 2 << 20)

@@ -23,16 +23,34 @@ from tensorwire_schemas.ops import infer
 
 from .engine import NOTHING, Call
 from .executor import Job
-from .memory import Failure, Tensor
+from .memory import Failure, Pool, Tensor
 
 if TYPE_CHECKING:
     from .service import Service
 
 SESSION_LOST = "the server no longer has this client's tensors: it restarted, or the lease ran out. Connect again."
 
-Answer = Callable[[], Iterable[codec.Chunk]]
-"""Gives a reply's bytes, as often as the client asks for them."""
 Deliver = Callable[[Iterable[codec.Chunk]], None]
+
+
+class Answer:
+    """A reply, which gives its bytes as often as the client asks for them."""
+
+    __slots__ = ("_number", "_pool", "_reply", "_small", "_tensors")
+
+    def __init__(self, number: int, reply: Reply, tensors: Sequence[Tensor], pool: Pool) -> None:
+        self._number, self._reply, self._tensors, self._pool = number, reply, tensors, pool
+        self._small: Iterable[codec.Chunk] | None = None
+        if type(message := self.chunks()) is tuple:
+            self._small, self._tensors = message, ()
+
+    def chunks(self) -> Iterable[codec.Chunk]:
+        if self._small is not None:
+            return self._small
+        payload = []
+        for tensor in self._tensors:
+            payload.append((tensor.spec, self._pool.chunks(tensor)))
+        return codec.encode(self._number, 0, self._reply, payload)
 
 
 def refusal(number: int, error: TensorwireError) -> Iterable[codec.Chunk]:
@@ -119,7 +137,7 @@ class Session:
         if self.closed:
             error: TensorwireError = SessionError(SESSION_LOST)
         elif number in self._answers:
-            return incoming.deliver(self._answers[number]())
+            return incoming.deliver(self._answers[number].chunks())
         elif self._waiting and self._waiting[0].number <= number < self.expected:
             self._waiting[number - self._waiting[0].number].deliver = incoming.deliver
             return
@@ -142,25 +160,16 @@ class Session:
     def _finished(self, answer: Answer | TensorwireError) -> None:
         incoming = self._waiting.popleft()
         if isinstance(answer, TensorwireError):
-            answer = self._answer(incoming.number, {"error": answer.to_problem()}, ())
+            answer = Answer(incoming.number, {"error": answer.to_problem()}, (), self.service.pool)
         self._answers[incoming.number] = answer
         self._running, self.active = False, True
-        incoming.deliver(answer())
+        incoming.deliver(answer.chunks())
         if self.closed:
             self.close()
             while self._waiting:
                 self.accept(self._waiting.popleft())
         if self._waiting and not self._running:
             self._start()  # recurses at most MAX_UNACKNOWLEDGED deep
-
-    def _answer(self, number: int, reply: Reply, tensors: Sequence[Tensor]) -> Answer:
-        chunks = self.service.pool.chunks
-
-        def encoded() -> Iterable[codec.Chunk]:
-            return codec.encode(number, 0, reply, [(tensor.spec, chunks(tensor)) for tensor in tensors])
-
-        message = encoded()
-        return (lambda: message) if type(message) is tuple else encoded
 
     def _tensor(self, handle: int) -> Tensor:
         return self._handles.get(handle) or _failed(UnknownHandleError(f"this session has no handle {handle}"))
@@ -183,28 +192,27 @@ class Session:
         finally:
             for handle in request.free:
                 self._handles.pop(handle, None)
-        return self._answer(incoming.number, reply, fetched)
+        return Answer(incoming.number, reply, fetched, self.service.pool)
 
     def _run(self, request: Run, incoming: Incoming, reply: Reply) -> Job[Sequence[Tensor]]:
         handles, uploads, incoming.tensors = request.handles, incoming.tensors, []
         # A handle that is given twice is two inputs on one block, which must not be overwritten.
-        dying = set(request.free) if len(set(handles)) == len(handles) else ()
-        call = Call(
-            request.graph,
-            [*map(self._tensor, handles), *uploads],
-            len(handles),
-            [handle in dying for handle in handles] + [True] * len(uploads),
-            len(request.new),
-            request.ints,
-            request.floats,
-            incoming.number,
-        )
+        freed = set(request.free) if len(set(handles)) == len(handles) else ()
+        inputs, dying = [], []
+        for handle in handles:
+            inputs.append(self._tensor(handle))
+            dying.append(handle in freed)
+        if uploads:
+            inputs += uploads
+            dying += [True] * len(uploads)
+        new = request.new
+        call = Call(request.graph, inputs, len(handles), dying, len(new), request.ints, request.floats, incoming.number)
         try:
             outcome = yield from self.service.engine.run(call)
         except TensorwireError as error:
-            self._handles.update(dict.fromkeys(request.new, _failed(error.at(None))))
+            self._handles.update(dict.fromkeys(new, _failed(error.at(None))))
             raise
-        self._handles.update(zip(request.new, outcome.kept))
+        self._handles.update(zip(new, outcome.kept))
         if outcome.failed:
             reply["failed"] = list(outcome.failed)
         for tensor in (*outcome.checked, *outcome.fetched):
