@@ -12,6 +12,7 @@ from tensorwire_schemas.codec import Chunk, Decoder
 from tensorwire_schemas.errors import TensorwireError, TransportError, from_problem, quoted
 from tensorwire_schemas.messages import MESSAGE_MEDIA_TYPE, UPGRADE_TOKEN
 from tensorwire_schemas.polling import Polling
+from tensorwire_schemas.sockets import unpace_loopback
 
 _POLL_SECONDS = 200e-6
 # A host that vanishes sends nothing, so only probes tell it from a long job: here within about 30 seconds.
@@ -51,6 +52,7 @@ class StreamCarrier:
         for name, value in _PROBES.items():
             if hasattr(socket, name):
                 self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        unpace_loopback(self._socket)
         # TLS may hold bytes that a poll does not see, and Windows has no poll.
         self._poll = select.poll() if type(self._socket) is socket.socket and hasattr(select, "poll") else None
         if self._poll is not None:

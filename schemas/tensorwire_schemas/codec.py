@@ -226,7 +226,8 @@ class Decoder:
 def _payload(entries: Any, start: int, size: int) -> tuple[list[Spec], list[tuple[int, int]]]:
     """The tensors of a payload, with the padding before each and its size."""
     specs, sizes, end = [], [], start
-    for entry in entries if type(entries) is tuple else [None]:
+    entry: Any
+    for entry in entries if type(entries) is tuple else [()]:
         try:
             name, shape = entry
             if type(shape) is not tuple:

@@ -12,6 +12,7 @@ from tensorwire_schemas.codec import Chunk, Decoder
 from tensorwire_schemas.errors import DeviceError, TensorwireError
 from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
 from tensorwire_schemas.messages import UPGRADE_TOKEN
+from tensorwire_schemas.sockets import unpace_loopback
 
 from ..service import Service
 from ..sessions import Intake, Session, refusal
@@ -62,6 +63,7 @@ class Stream(asyncio.BufferedProtocol):
         self._outbox: deque[Iterator[Chunk]] = deque()
         self._blocked = False
         connections.add(self)
+        unpace_loopback(transport.get_extra_info("socket"))
         # A tensor is written from its own memory, so the next chunk is not asked for until the last has left.
         transport.set_write_buffer_limits(0)
 
