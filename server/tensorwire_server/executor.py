@@ -33,7 +33,7 @@ Before a stretch that is known to be short it yields `BRIEF`, and may then stay 
 """
 
 BRIEF_SECONDS = 0.01
-"""How long a job may stay on the event loop. Beside a longer one, two handovers between threads cost little."""
+"""How long jobs may hold the event loop. Beside a longer job, two handovers between threads cost little."""
 _TURN_SECONDS = 0.005
 _POLL_SECONDS = 500e-6
 
@@ -71,14 +71,14 @@ class Executor:
         self._turns: queue.SimpleQueue[tuple[Job[Any], Callable[[Any], None]]] = queue.SimpleQueue()
         self._polling = Polling(_POLL_SECONDS)
         self._awake = False
+        self._loop_due: float | None = None
         threading.Thread(target=self._work, name="executor", daemon=True).start()
 
     def submit(self, job: Job[Result], done: Callable[[Result | TensorwireError], None]) -> None:
         waiting = None
         if not self.jobs:
-            deadline = time.monotonic() + BRIEF_SECONDS
             finished, waiting = self._advance(job)
-            while waiting is BRIEF and time.monotonic() < deadline:
+            while waiting is BRIEF and self._loop_has_time():
                 finished, waiting = self._advance(job)
             if finished:
                 return done(waiting)
@@ -103,6 +103,13 @@ class Executor:
         self._awake = not self.jobs and self._polling.again()
         if self._awake:
             self._loop.call_soon(self._poll)
+
+    def _loop_has_time(self) -> bool:
+        """All the jobs in one turn of the event loop share one allowance, so many brief ones cannot hold it up."""
+        if self._loop_due is None:
+            self._loop_due = time.monotonic() + BRIEF_SECONDS
+            self._loop.call_soon(setattr, self, "_loop_due", None)
+        return time.monotonic() < self._loop_due
 
     def _enqueue(self, job: Job[Any], done: Callable[[Any], None], waiting: object) -> None:
         if isinstance(waiting, Future):

@@ -35,7 +35,10 @@ Binary = Callable[[Value, Value], Value]
 
 def primitive(name: str, *operands: Value, dtype: DType | None = None) -> Value:
     last = operands[-1]
-    shape = last.shape if len(operands) == 1 else broadcast_shapes(*[operand.shape for operand in operands])
+    shape = operands[0].shape
+    for operand in operands:
+        if operand.shape and operand.shape != shape:
+            shape = broadcast_shapes(*[operand.shape for operand in operands]) if shape else operand.shape
     return last.trace.emit(name, operands, last.dtype if dtype is None else dtype, shape)
 
 
@@ -62,8 +65,15 @@ def widened(x: Value) -> Value:
 
 def converted(ufunc: np.ufunc, *operands: Value) -> list[Value]:
     """The operands, in the dtypes in which `ufunc` would compute."""
-    dtypes = resolve(ufunc, *[operand.operand for operand in operands])  # type: ignore[arg-type]
-    return [x if x.dtype is dtype and not x.weak else astype(x, dtype=dtype) for x, dtype in zip(operands, dtypes)]
+    kinds = []
+    for x in operands:
+        kinds.append(x.operand if x.weak else x.dtype)
+    dtypes = resolve(ufunc, *kinds)  # type: ignore[arg-type]
+    results: list[Value] = []
+    for x in operands:
+        dtype = dtypes[len(results)]
+        results.append(x if x.dtype is dtype and not x.weak else astype(x, dtype=dtype))
+    return results
 
 
 def real(x: Value) -> Value:
@@ -73,16 +83,20 @@ def real(x: Value) -> Value:
 
 
 def _unary(name: str, doc: str) -> Unary:
+    ufunc = getattr(np, name)
+
     def function(x: Value) -> Value:
-        return primitive(name, *converted(getattr(np, name), x))
+        return primitive(name, *converted(ufunc, x))
 
     function.__doc__ = doc
     return declare(name, function)
 
 
 def _binary(name: str, doc: str, on_bools: str | None = None) -> Binary:
+    ufunc = getattr(np, name)
+
     def function(x1: Value, x2: Value) -> Value:
-        x1, x2 = converted(getattr(np, name), x1, x2)
+        x1, x2 = converted(ufunc, x1, x2)
         return primitive(on_bools if on_bools and x1.dtype == BOOL else name, x1, x2)
 
     function.__doc__ = doc

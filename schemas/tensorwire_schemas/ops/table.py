@@ -49,8 +49,11 @@ class Op:
             if not self.min_inputs <= len(inputs) <= self.max_inputs:
                 names = ", ".join(p.name for p in self.inputs) or "no inputs"
                 raise ArgumentError(f"takes {names}, but was given {len(inputs)} inputs")
-            keywords = self.params.model_validate(params).__dict__ if params or self._keywords else {}
-            result = self.function(*((trace,) if self._takes_trace else inputs), **keywords)
+            arguments = (trace,) if self._takes_trace else inputs
+            if params or self._keywords:
+                result = self.function(*arguments, **self.params.model_validate(params).__dict__)
+            else:
+                result = self.function(*arguments)
         except ValidationError as error:
             raise ArgumentError(f"{self.name}: {explain(error)}") from None
         except TensorwireError as error:
