@@ -98,6 +98,27 @@ class Store:
 
 
 @dataclass(slots=True)
+class Prefetch:
+    """A hint that the element, which need not exist, will soon be read."""
+
+    buffer: Buffer
+    index: Var
+
+
+@dataclass(slots=True)
+class Transpose:
+    """Copies a square of scratch, whose side is a power of two, with rows and columns exchanged. Not in `lanes`."""
+
+    destination: Buffer
+    to: Var
+    destination_pitch: int
+    source: Buffer
+    at: Var
+    source_pitch: int
+    side: int
+
+
+@dataclass(slots=True)
 class Check:
     """Where `ok` is false, writes 1 and the int64 `value` to `fault`. The kernel goes on."""
 
@@ -143,7 +164,7 @@ class Loop:
     """The loop may end early once the host has made this int64 nonzero. Its results are then of no use."""
 
 
-Statement: TypeAlias = Const | Apply | Load | Store | Check | Assign | Loop
+Statement: TypeAlias = Const | Apply | Load | Store | Prefetch | Transpose | Check | Assign | Loop
 
 
 @dataclass(slots=True)

@@ -42,6 +42,9 @@ def evaluate(xp: Any, value: Value, operands: Sequence[Any]) -> Any:
     if op == "reduce":
         combine, axes = value.params
         result = getattr(xp, _REDUCERS[combine])(operands[0], axis=axes)
+    elif op == "matmul":
+        shapes = value.params.matrices(*[operand.shape for operand in operands])
+        result = xp.matmul(*[operand.reshape(shape) for operand, shape in zip(operands, shapes)]).reshape(value.shape)
     elif op == "divide" and value.dtype in INTEGERS:
         result = (operands[0] - xp.fmod(*operands)) // operands[1]
     elif op == "erf":

@@ -12,7 +12,7 @@ from ..trace import Trace, Value
 from .creation import filled, iota
 from .elementwise import add, astype, equal, maximum, primitive, where, widened
 from .indexing import along, taken
-from .linalg import matmul
+from .linalg import Contraction, contracted, matmul
 from .movement import expand_dims, matrix_transpose, permute_dims, reshape, squeeze, written
 from .pieces import part, pieces
 from .reductions import sum
@@ -23,7 +23,7 @@ _UNROLLED_TERMS = 16
 
 
 def _correlate(x: Value, weight: Value, stride: Pair, dilation: Pair, groups: int) -> Value:
-    """Without padding. The windows are copied into columns, a bounded block at a time, for a matrix product."""
+    """Without padding. It is the product of the weight with a view of the windows."""
     outputs, channels, *size = weight.shape
     seen = windows(x, (size[0], size[1]), stride, dilation)
     batch, (rows, columns) = x.shape[0], seen.shape[4:]
@@ -38,14 +38,11 @@ def _correlate(x: Value, weight: Value, stride: Pair, dilation: Pair, groups: in
             for index in itertools.product(range(channels), *map(range, size))
         ]
         return reshape(astype(functools.reduce(add, terms), dtype=x.dtype), shape=shape)
-    matrices = reshape(weight, shape=(groups, each, taps))
-    result = x.trace.new("empty", (), x.dtype, shape)
-    for block in pieces((batch, rows, columns), (groups * taps + outputs) * x.dtype.itemsize):
-        patches = seen.view(part(seen.layout, (0, 4, 5), block).permute((1, 2, 3, 0, 4, 5)))
-        product = matmul(matrices, reshape(patches, shape=(groups, taps, -1)))
-        product = permute_dims(reshape(product, shape=(outputs, *patches.shape[3:])), axes=(1, 0, 2, 3))
-        result = written(result, product, part(Layout.contiguous(shape), (0, 2, 3), block))
-    return result
+    seen = permute_dims(seen, axes=(1, 2, 3, 0, 4, 5))
+    if groups > 1:
+        weight, seen = (reshape(v, shape=(groups, v.shape[0] // groups, *v.shape[1:])) for v in (weight, seen))
+    product = reshape(contracted(weight, seen, Contraction(inner=3)), shape=(outputs, batch, rows, columns))
+    return permute_dims(product, axes=(1, 0, 2, 3))
 
 
 def _operands(x: Value, weight: Value, groups: int, transposed: bool) -> tuple[Value, Value]:

@@ -10,7 +10,15 @@ from tensorwire_schemas.layout import Layout
 
 from .commands import Command, Memory, Region, Runner
 
-__all__ = ["Backend", "Memory", "Target", "blas_order"]
+__all__ = ["Backend", "Memory", "Registers", "Target", "blas_order"]
+
+
+class Registers(NamedTuple):
+    """A processor's vector registers, and how many threads have a set."""
+
+    nbytes: int
+    count: int  # type: ignore[assignment]
+    threads: int
 
 
 class Target(NamedTuple):
@@ -31,6 +39,8 @@ class Target(NamedTuple):
     """Element operations that take about 5 ms."""
     thread_work: int
     """Those that one thread of a custom kernel may make: seconds' worth."""
+    registers: Registers | None = None
+    """If the device has them, matrix products are generated kernels."""
 
 
 class Backend(Protocol):

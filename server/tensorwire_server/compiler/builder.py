@@ -17,8 +17,10 @@ from tensorwire_schemas.kernel import (
     Kernel,
     Load,
     Loop,
+    Prefetch,
     Statement,
     Store,
+    Transpose,
     Var,
 )
 from tensorwire_schemas.trace import Number
@@ -137,6 +139,14 @@ class Builder:
 
     def store(self, buffer: Buffer, index: Term, value: Term, mask: Term | None = None) -> None:
         self._scopes[-1][0].append(Store(buffer, index.var, value.var, mask.var if mask else None))
+
+    def prefetch(self, buffer: Buffer, index: Term) -> None:
+        self._scopes[-1][0].append(Prefetch(buffer, index.var))
+
+    def transpose(
+        self, destination: Buffer, to: Term, across: int, source: Buffer, at: Term, pitch: int, side: int
+    ) -> None:
+        self._scopes[-1][0].append(Transpose(destination, to.var, across, source, at.var, pitch, side))
 
     def check(self, ok: Term, fault: Buffer, value: Term) -> None:
         self._scopes[-1][0].append(Check(ok.var, fault, value.var))

@@ -15,7 +15,8 @@ from tensorwire_schemas.kernel import MATH
 from tensorwire_schemas.layout import Layout, Shape, row_major
 from tensorwire_schemas.trace import Value
 
-from .prepare import ELEMENTWISE, UNFUSED, WRITES, reduction_domain
+from .prepare import UNFUSED, WRITES
+from .reductions import ELEMENTWISE, reduction_domain
 
 Map = tuple[int, ...]
 """The domain axis of each dimension, or -1 for one of size 1."""
@@ -39,6 +40,8 @@ class Group:
     stores: dict[Value, Map] = field(default_factory=dict)
     reductions: int = 0
     weight: int = 0
+    product: Value | None = None
+    """A member that is a `product`. It is then the only reduction, and its operands are in memory."""
 
     @property
     def parts(self) -> int:
@@ -148,7 +151,7 @@ class Fusion:
             return group
         shape = value.params.shape if value.op == "update" else value.shape[1:] if group.parts else value.shape
         group.stores[value] = axes = group.add_axes(shape)
-        if value.op == "reduce":
+        if value.op in ("reduce", "product"):
             group.reduced = group.add_axes(_lengths(value))
         self._add(group, value, axes)
         return group
@@ -162,6 +165,13 @@ class Fusion:
             if value.index < self._overwritten.get(base, -1) < group.root.index and value.size <= base.size:
                 return False
         missing = tuple([axis for axis in range(len(group.extents)) if axis not in axes])
+        if value.op == "product":
+            if missing or group.reduced:
+                return False
+            group.reduced = group.add_axes(_lengths(value))
+            return True
+        if group.product is not None:
+            return value.op != "reduce" and missing == group.reduced
         if value.op != "reduce" and not missing:
             return True
         if group.parts or (value.op == "reduce" and group.reductions == _MAX_REDUCTIONS):
@@ -177,7 +187,7 @@ class Fusion:
 
     def _add(self, group: Group, value: Value, axes: Map) -> None:
         operands = value.inputs
-        if value.op == "reduce":
+        if value.op in ("reduce", "product"):
             group.reductions += 1
             kept, reduced = iter(axes), iter(group.reduced)
             axes = tuple([
@@ -189,6 +199,10 @@ class Fusion:
         if value.op == "take":
             self._use(group, operands[0], None)
             self._use(group, operands[1], axes[value.params : value.params + operands[1].ndim])
+        elif value.op == "product":
+            group.product = value
+            for operand in operands:
+                self._use(group, operand, None)
         elif value.op == "update":
             self._use(group, operands[0], None)
             self._use(group, operands[1], operand_map(operands[1], axes))

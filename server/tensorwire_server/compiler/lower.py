@@ -10,47 +10,29 @@ pass, which is what lets a kernel overwrite an input.
 """
 
 import math
-from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from tensorwire_schemas.dtypes import FLOAT64, FLOATS, INT64, DType
-from tensorwire_schemas.kernel import Buffer, Kernel, Var, identity
+from tensorwire_schemas.dtypes import FLOAT64, FLOATS
+from tensorwire_schemas.kernel import Buffer, Kernel, identity
 
 from ..backends.base import Target
-from .arithmetic import compute, convert, storage
-from .builder import Builder, OpenLoop, Term
-from .recipe import Access, Recipe
-
-Point = list[Term]
-"""An index for each outer axis, then for each reduced axis that has been entered."""
-Stores = Sequence[tuple[int, int]]
+from .builder import OpenLoop, Term
+from .points import Point, Stores, Writer, piece
+from .recipe import Recipe
 
 
 def lower(recipe: Recipe, target: Target) -> Kernel:
     return _Lowering(recipe, target).kernel
 
 
-class _Lowering:
+class _Lowering(Writer):
     def __init__(self, recipe: Recipe, target: Target) -> None:
-        self.recipe = recipe
-        self.b = b = Builder()
-        params = [b.buffer(storage(dtype)) if buffer else b.var(dtype) for dtype, buffer in recipe.params]
-        self.kernel = Kernel(params, [], b.body)
-        self.buffers = {i: param for i, param in enumerate(params) if isinstance(param, Buffer)}
-        self.numbers = {i: Term(b, param) for i, param in enumerate(params) if isinstance(param, Var)}
-        sizes = [self.numbers[i] for i in range(recipe.sizes, len(params))]
-        rank = recipe.outer + recipe.reduced
-        self.extents, (self.rows, self.columns), self.parts = (
-            sizes[:rank],
-            sizes[rank : rank + 2],
-            sizes[rank + 2 :],
-        )
-        self.zero = b.const(0)
+        super().__init__(recipe)
         self.results: dict[int, Term | Buffer] = {}
         """Each finished reduction: its value for the row, or the scratch that holds it for each column."""
         self.ranges = [(self.zero, extent) for extent in self.extents]
         self.part = self.zero
-        with b.grid(self.kernel) as grid:
+        with self.b.grid(self.kernel) as grid:
             point = self.locate(grid.index)
             if recipe.mode == "elementwise":
                 self.nest(point, [], recipe.stores)
@@ -67,7 +49,7 @@ class _Lowering:
         if recipe.split:
             count, length = self.parts
             self.part, task = task % count, task / count
-            self.ranges[outer] = self.piece(self.part, length, self.extents[outer])
+            self.ranges[outer] = piece(self.part, length, self.extents[outer])
         point: Point = []
         for axis in reversed(range(outer)):
             extent = self.extents[axis]
@@ -76,13 +58,8 @@ class _Lowering:
             if axis < whole:
                 point.insert(0, index)
             else:
-                self.ranges[axis] = self.piece(index, tiles[axis - whole], extent)
+                self.ranges[axis] = piece(index, tiles[axis - whole], extent)
         return point
-
-    @staticmethod
-    def piece(index: Term, length: Term, stop: Term) -> tuple[Term, Term]:
-        start = index * length
-        return start, (start + length).call("minimum", stop)
 
     def passes(self) -> tuple[list[tuple[list[int], list[tuple[int, int]]]], list[tuple[int, int]]]:
         """The reductions and stores of each pass, and the stores that are made once for each row."""
@@ -196,57 +173,18 @@ class _Lowering:
 
     def visit(self, point: Point, reductions: list[int], stores: Stores) -> list[list[Term]]:
         """Emits one point of a pass, and gives the operands of each of its reductions."""
-        expressions = self.recipe.expressions
-        wanted = [operand for i in reductions for operand in expressions[i].operands]
-        terms = self.evaluate(point, [*wanted, *[expression for expression, _ in stores]])
+        expressions, axis = self.recipe.expressions, self.recipe.outer - 1
+        wanted = [operand for i in reductions for operand in expressions[i].operands] + [i for i, _ in stores]
+        known = {
+            i: self.b.load(result, point[axis] - self.ranges[axis][0]) if isinstance(result, Buffer) else result
+            for i in self.needed(wanted, self.results)
+            if (result := self.results.get(i)) is not None
+        }
+        terms = self.evaluate(point, wanted, known)
         for store in stores:
             access = self.recipe.accesses[store[1]]
             position = self.position(access, point)
             if self.recipe.split and store == self.recipe.stores[0]:
                 position += math.prod(self.extents[: self.recipe.outer], start=self.part)
-            assert access.pointer is not None
-            self.b.store(self.buffers[access.pointer], position, terms[store[0]])
+            self.b.store(self.buffer(access), position, terms[store[0]])
         return [[terms[operand] for operand in expressions[i].operands] for i in reductions]
-
-    def position(self, access: Access, point: Point) -> Term:
-        steps = [] if access.offset is None else [self.numbers[access.offset]]
-        for index, stride in zip(point, access.strides):
-            if stride != "0":
-                factor = self.numbers[stride] if isinstance(stride, int) else int(stride)
-                steps.append(index if stride == "1" else index * factor)
-        steps.sort(key=lambda step: step.depth)
-        return sum(steps[1:], start=steps[0]) if steps else self.zero
-
-    def evaluate(self, point: Point, wanted: Iterable[int]) -> dict[int, Term]:
-        expressions = self.recipe.expressions
-        needed = set(wanted)
-        for i in reversed(range(len(expressions))):
-            if i in needed and i not in self.results:
-                needed.update(expressions[i].operands)
-        terms: dict[int, Term] = {}
-        for i in sorted(needed):
-            op, dtype, operands, detail = expressions[i]
-            if isinstance(result := self.results.get(i), Buffer):
-                axis = self.recipe.outer - 1
-                terms[i] = self.b.load(result, point[axis] - self.ranges[axis][0])
-            elif result is not None:
-                terms[i] = result
-            elif op == "number":
-                terms[i] = convert(self.numbers[detail], self.numbers[detail].dtype, dtype)
-            elif op == "load":
-                terms[i] = self.load(self.recipe.accesses[detail], point, [terms[j] for j in operands])
-            elif op == "bounded":
-                x, low, high = (terms[j] for j in operands)
-                ok = (x >= low) & (x <= high)
-                self.b.check(ok, self.buffers[detail], x.cast(INT64))
-                terms[i] = ok.choose(x, low)
-            else:
-                source: DType = expressions[operands[-1]].dtype
-                terms[i] = compute(op, [terms[j] for j in operands], source, dtype)
-        return terms
-
-    def load(self, access: Access, point: Point, indirect: list[Term]) -> Term:
-        position = self.position(access, point)
-        if indirect:
-            position += indirect[0] * indirect[1]
-        return position if access.pointer is None else self.b.load(self.buffers[access.pointer], position)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tensorwire_schemas.trace import Value
 
-from .prepare import LARGE, WRITES
+from .prepare import WRITES
+from .reductions import LARGE
 
 _ALIGNMENT = 256
 

@@ -174,14 +174,17 @@ class Plan:
         backend, writes = self._backend, value.op == "update"
         operands = value.inputs[1:2] if writes else value.inputs
         places = [*map(self._place, operands), self._place(value, writes)]
-        if value.op == "matmul" and value.dtype in backend.target.gemm_dtypes:
-            return Product(*places)
+        if value.op == "matmul":
+            shape = *operands[0].shape[:-1], operands[1].shape[-1]
+            places[2] = places[2]._replace(layout=Layout.contiguous(shape, places[2].layout.offset))
+            if value.dtype in backend.target.gemm_dtypes:
+                return Product(*places)
 
         def step(frame: Frame) -> None:
             *arrays, out = (backend.array(place.region(frame)) for place in places)
             try:
                 with np.errstate(all="ignore"):
-                    out[...] = arrays[0] if writes else evaluate(backend.xp, value, arrays)
+                    out[...] = arrays[0] if writes else evaluate(backend.xp, value, arrays).reshape(out.shape)
             except MemoryError:
                 raise Faults({value: OutOfMemoryError("the device has no room for a temporary")}) from None
 

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Hashable, Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from tensorwire_schemas.dtypes import FLOAT64, INT64, DType
 from tensorwire_schemas.kernel import MATH
-from tensorwire_schemas.layout import Layout, Shape, merge_axes
+from tensorwire_schemas.layout import Layout, Shape
 from tensorwire_schemas.trace import Number, Value
 
 from ..backends.base import Target
 from ..backends.commands import Grid
 from .fuse import Fusion, Group, Map, map_through, operand_map
-from .prepare import LARGE
+from .loops import Loops, Mode, Tiling, arrange, arrange_product
+from .matmuls import read_in_place
+from .reductions import LARGE
 
 Stride = str | int
 """A stride that the kernel is compiled for, in digits, or the number of the parameter that holds it."""
-Mode = Literal["elementwise", "rows", "columns"]
 
 
 class Access(NamedTuple):
@@ -55,6 +56,7 @@ class Recipe(NamedTuple):
     accesses: tuple[Access, ...]
     stores: tuple[tuple[int, int], ...]
     """An expression and an access for each. The first store of a split kernel has one result for each part."""
+    tiling: Tiling | None
 
 
 class Address(NamedTuple):
@@ -193,6 +195,11 @@ class _Description:
                 self.number(source.layout.strides[axis], INT64),
             )
             return self.load(source, (*axes[:axis], -1, *axes[after:]), position)
+        if op == "product":
+            loads = tuple([self.load(operand, operand_map(operand, axes)) for operand in inputs])
+            for base, walks in anywhere(inputs).items():
+                self.reads[base] |= walks
+            return self.add(op, value.dtype, loads)
         if op == "update":
             return self.operand(inputs[1], operand_map(inputs[1], axes))
         operands = tuple([self.operand(operand, operand_map(operand, axes)) for operand in inputs])
@@ -217,11 +224,9 @@ class _Description:
             value: walk if value in inner or not (inner or group.parts) else None for value, walk in walks.items()
         }
 
-        strides = [row for _, _, row in self.accesses]
-        in_memory = [i for i, (pointer, _, _) in enumerate(self.accesses) if pointer is not None]
-        loops = _arrange(group, strides, sorted(in_memory, key=lambda i: i < loads), target)
+        loops = self.arrange(loads, target)
         axes_found, large = loops.outer + loops.reduced, math.prod(group.extents) >= LARGE
-        along = len(loops.outer if loops.mode == "columns" else axes_found) - 1 if large else None
+        along = len(axes_found if loops.mode == "rows" else loops.outer) - 1 if large else None
         accesses = tuple([
             Access(pointer, offset, tuple([self.stride(axis[1][i], j == along) for j, axis in enumerate(axes_found)]))
             for i, (pointer, offset, _) in enumerate(self.accesses)
@@ -231,85 +236,24 @@ class _Description:
             self.param(size)
         recipe = Recipe(
             tuple(self.params), sizes, loops.mode, len(loops.outer), len(loops.reduced), bool(group.parts),
-            tuple(self.expressions), accesses, tuple(stores),
+            tuple(self.expressions), accesses, tuple(stores), loops.tiling,
         )  # fmt: skip
         cost = sum([8 if e.op in MATH or e.op == "fmod" else e.op != "number" for e in self.expressions]) + len(stores)
-        grid = Grid(loops.tasks, loops.lanes, math.prod(group.extents) * cost)
-        return KernelCall(recipe, self.arguments, grid, self.reads, writes)
+        work = math.prod(group.extents) * cost
+        if group.product is not None:
+            work = group.product.size * cost + sum([x.size for x in group.product.inputs]) + work // cost // 24
+        return KernelCall(recipe, self.arguments, Grid(loops.tasks, loops.lanes, work), self.reads, writes)
+
+    def arrange(self, loads: int, target: Target) -> Loops:
+        """The accesses from `loads` on are the stores."""
+        group, strides = self.group, [row for _, _, row in self.accesses]
+        if (product := group.product) is None:
+            in_memory = [i for i, (pointer, _, _) in enumerate(self.accesses) if pointer is not None]
+            return arrange(group, strides, sorted(in_memory, key=lambda i: i < loads), target)
+        operands = [self.expressions[i].detail for i in self.expressions[self.computed[product]].operands]
+        in_place = [read_in_place(operand, product.params[1], product.dtype) for operand in product.inputs]
+        return arrange_product(group, strides, operands, in_place, loads, target)
 
     def stride(self, stride: int, of_lanes: bool) -> Stride:
         """A short stride of a large kernel's lanes is compiled in, so that they need no gather."""
         return str(stride) if 0 <= stride <= (4 if of_lanes else 1) else self.param(stride)
-
-
-Axis = tuple[int, Shape]
-"""An extent, and each access's stride."""
-
-
-class _Loops(NamedTuple):
-    mode: Mode
-    outer: list[Axis]
-    reduced: list[Axis]
-    tile: tuple[int, int]
-    parts: tuple[int, ...]
-    tasks: int
-    lanes: int
-
-
-def _arrange(group: Group, strides: list[Shape], candidates: list[int], target: Target) -> _Loops:
-    """Orders and merges the axes, so that lanes run along the memory that the kernel touches most."""
-    extents = group.extents
-    lead = max(candidates, key=lambda i: math.prod([dim for dim, step in zip(extents, strides[i]) if step]))
-
-    def merged(axes: list[int]) -> list[Axis]:
-        axes.sort(key=lambda axis: -abs(strides[lead][axis]) or -math.inf)
-        return merge_axes([extents[axis] for axis in axes], [[row[axis] for axis in axes] for row in strides])
-
-    outer = merged([axis for axis in range(len(extents)) if axis not in group.reduced])
-    reduced = merged(list(group.reduced))
-    large = math.prod(extents) >= LARGE
-    mode: Mode = "rows" if reduced else "elementwise"
-    if reduced and outer:
-        across = abs(outer[-1][1][lead]) == 1 and abs(reduced[-1][1][lead]) != 1
-        wide, long = (max(dim for dim, _ in axes) for axes in (outer, reduced))
-        if large and min(wide, long) < target.min_lanes:
-            across = wide > long
-        mode = "columns" if across else "rows"
-    along = reduced if mode == "rows" else outer
-    if not along:
-        along.append((1, (1,) * len(strides)))
-    if large and along[-1][0] < target.min_lanes:
-        along.append(along.pop(max(range(len(along)), key=lambda i: along[i][0])))
-
-    tile, tasks, lanes = (1, 1), math.prod([dim for dim, _ in outer]), along[-1][0]
-    if mode == "columns":
-        tile = target.column_tile[0], _even_pieces(lanes, target.column_tile[1])
-    elif mode == "elementwise":
-        columns = _even_pieces(lanes, target.chunk)
-        tile = max(target.chunk // columns, 1), columns
-        crossing = [
-            j for j in range(len(outer) - 1) for i in candidates if abs(outer[j][1][i]) == 1 < abs(outer[-1][1][i])
-        ]
-        if large and crossing:
-            outer.insert(len(outer) - 2, outer.pop(crossing[0]))
-            tile = target.transpose_tile
-        if len(outer) > 1:
-            tasks = tasks // outer[-2][0] * -(-outer[-2][0] // tile[0])
-    if mode != "rows":
-        tasks, lanes = tasks // lanes * -(-lanes // tile[1]), min(lanes, tile[1])
-
-    parts: tuple[int, ...] = ()
-    if group.parts:
-        # Parts divide the first reduced axis, so the longest goes there unless the lanes need it.
-        longest = max(range(len(reduced)), key=lambda i: reduced[i][0])
-        if mode == "columns" or longest < len(reduced) - 1:
-            reduced.insert(0, reduced.pop(longest))
-        parts = group.parts, -(-reduced[0][0] // group.parts)
-        tasks *= group.parts
-    return _Loops(mode, outer, reduced, tile, parts, tasks, lanes)
-
-
-def _even_pieces(length: int, limit: int) -> int:
-    """The size of pieces that are about equal, within the limit, and a whole number of vectors."""
-    pieces = -(-length // limit)
-    return length if pieces == 1 else -(-length // (pieces * 64)) * 64

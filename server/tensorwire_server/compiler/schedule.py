@@ -8,7 +8,7 @@ from tensorwire_schemas.kernel import Kernel
 from tensorwire_schemas.trace import Value
 
 from ..backends.base import Target
-from . import custom, scatter
+from . import custom, products, scatter
 from .fuse import Fusion
 from .lower import lower
 from .placement import Effects, Placement, checks_first
@@ -49,7 +49,8 @@ def schedule(expansion: Expansion, donated: Sequence[bool], target: Target) -> G
         root, own = group.root, _OWN_KERNELS.get(group.root.op)
         call = own.describe(root, target) if own else None if group.library else describe(group, fusion, target)
         members = [*reversed(group.members)] or [root]
-        steps.append(Step(members, call, own.lower if own else lower, _effects(root, call)))
+        write = own.lower if own else lower if group.product is None else products.lower
+        steps.append(Step(members, call, write, _effects(root, call)))
     steps = [steps[i] for i in checks_first([step.effects for step in steps])]
     given = [value for value in trace.values if value.op == "input" and donated[value.params]]
     return Schedule(steps, Placement([step.effects for step in steps], outputs, given))

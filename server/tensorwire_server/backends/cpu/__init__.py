@@ -16,7 +16,7 @@ from tensorwire_schemas.codec import MemorySink, Sink
 from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, UINT8, Array
 from tensorwire_schemas.kernel import Kernel
 
-from ..base import Target
+from ..base import Registers, Target
 from ..commands import Command, Copy, Frame, Launch, Memory, Product, Region, Runner
 from .jit import Jit
 from .render import render
@@ -43,6 +43,7 @@ class CpuBackend:
             gemm_dtypes=frozenset({FLOAT32, FLOAT64}),
             slice_work=20_000_000 * self._threads,
             thread_work=1 << 31,
+            registers=Registers(self._jit.bits // 8, self._jit.registers, self._threads),
         )
 
     def describe(self) -> dict[str, str]:

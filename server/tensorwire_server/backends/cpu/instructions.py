@@ -67,10 +67,13 @@ class Instructions:
         first = self.emit(f"insertelement {vector} poison, {kind} {scalar}, i32 0")
         return self.emit(f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
 
-    def shuffle(self, vector: str, kind: str, lanes: Sequence[int]) -> str:
-        """The given lanes of a vector, of which those past its end are zero."""
+    def shuffle(self, vector: str, kind: str, lanes: Sequence[int], following: str = "zeroinitializer") -> str:
+        """The given lanes of a vector, of which those past its end come from the following one."""
         chosen = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        return self.emit(f"shufflevector {kind} {vector}, {kind} zeroinitializer, {chosen}")
+        return self.emit(f"shufflevector {kind} {vector}, {kind} {following}, {chosen}")
+
+    def prefetch(self, pointer: str) -> None:
+        self.lines.append(f"  call void @llvm.prefetch(ptr {pointer}, i32 0, i32 3, i32 1)")
 
     def spread(self, vector: str, dtype: DType, width: int, step: int) -> str:
         """The lanes, `step` apart, with zeros between."""

@@ -13,6 +13,7 @@ class Jit:
         features = llvm.get_host_cpu_features()
         self.cpu: str = llvm.get_host_cpu_name()
         self.bits = 512 if features.get("avx512f") else 256 if features.get("avx") else 128
+        self.registers = 32 if self.bits == 512 or features.get("neon") else 16
         target = llvm.Target.from_triple(llvm.get_process_triple())
         self._machine = target.create_target_machine(
             self.cpu, features.flatten(), opt=2, reloc="pic", codemodel="small"

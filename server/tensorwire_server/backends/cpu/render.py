@@ -17,8 +17,10 @@ from tensorwire_schemas.kernel import (
     Kernel,
     Load,
     Loop,
+    Prefetch,
     Statement,
     Store,
+    Transpose,
     Var,
 )
 
@@ -92,6 +94,10 @@ class _Renderer:
                     self.load(statement)
                 case Store():
                     self.store(statement)
+                case Prefetch(buffer, index):
+                    self.ir.prefetch(self.element(buffer, self.held[index].name))
+                case Transpose():
+                    self.transpose(statement)
                 case Check():
                     self.check(statement)
                 case Assign(var, value):
@@ -174,8 +180,7 @@ class _Renderer:
         if isinstance(statement, Load) and not scattered:
             # Masked loads were measured to run at half speed without this, as if the processor did not read ahead.
             for ahead in range(_READ_AHEAD, _READ_AHEAD + width * step * buffer.dtype.itemsize, 64):
-                line = ir.emit(f"getelementptr i8, ptr {pointer}, i64 {ahead}")
-                ir.lines.append(f"  call void @llvm.prefetch(ptr {line}, i32 0, i32 3, i32 1)")
+                ir.prefetch(ir.emit(f"getelementptr i8, ptr {pointer}, i64 {ahead}"))
         flags = ir.spread("splat (i1 true)" if mask is None else self.wide(mask), BOOL, width, step)
         typed = f"{f'<{width} x ptr>' if scattered else 'ptr'} align 1 {pointer}"
         return typed, f"{ir_type(BOOL, width * step)} {flags}", step
@@ -206,6 +211,27 @@ class _Renderer:
         how = "store" if address.startswith("ptr") else "scatter"
         ir.lines.append(f"  store {typed}" if flags is None else f"  call void @llvm.masked.{how}({typed}, {flags})")
 
+    def element(self, buffer: Buffer, index: str) -> str:
+        return self.ir.emit(f"getelementptr i{buffer.dtype.itemsize * 8}, ptr {self.held[buffer].name}, i64 {index}")
+
+    def transpose(self, statement: Transpose) -> None:
+        """Interleaving the first half of the rows with the second, once for each bit of the side, transposes them."""
+        ir, side, half = self.ir, statement.side, statement.side // 2
+        kind = f"<{side} x i{statement.source.dtype.itemsize * 8}>"
+
+        def places(buffer: Buffer, start: Var, pitch: int) -> list[str]:
+            return [self.element(buffer, ir.emit(f"add i64 {self.held[start].name}, {i * pitch}")) for i in range(side)]
+
+        rows = [
+            ir.emit(f"load {kind}, ptr {place}, align 1")
+            for place in places(statement.source, statement.at, statement.source_pitch)
+        ]
+        weaves = [[first + i // 2 + i % 2 * side for i in range(side)] for first in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [ir.shuffle(a, kind, weave, b) for a, b in zip(rows, rows[half:]) for weave in weaves]
+        for row, place in zip(rows, places(statement.destination, statement.to, statement.destination_pitch)):
+            ir.lines.append(f"  store {kind} {row}, ptr {place}, align 1")
+
     def check(self, statement: Check) -> None:
         ir, width = self.ir, self.width
         with self.unless_all(self.wide(statement.ok), width) as (_, bits):
@@ -233,7 +259,8 @@ class _Renderer:
             return
         totals: list[str] = []
         length = int(stop) if start == "0" and stop.isdigit() else None
-        for width in self.widths:
+        exact = length is not None and length.bit_count() == 1 and length <= self.widths[0]
+        for width in (length or 1,) if exact else self.widths:
             if length is not None and length < width > 1:
                 continue
             self.width = width

@@ -1,0 +1,58 @@
+"""Shapes a reduction for a device."""
+
+import math
+from collections.abc import Sequence
+
+from tensorwire_schemas.kernel import ARITHMETIC
+from tensorwire_schemas.layout import Layout, Shape, broadcast_shapes, merge_axes
+from tensorwire_schemas.trace import Value
+
+from ..backends.base import Target
+
+LARGE = 1 << 16
+"""Elements from which the shape of the work matters. Smaller kernels do not vary with their sizes."""
+
+ELEMENTWISE = ARITHMETIC | {"cast", "bitcast", "where", "bounded"}
+
+_MIN_PART = 1 << 12
+
+
+def distinct(layout: Layout) -> Layout:
+    """Without the repeats that broadcasting made."""
+    return layout._replace(shape=tuple([dim if stride else 1 for dim, stride in zip(*layout[:2])]))
+
+
+def reduction_domain(operands: Sequence[Value]) -> Shape:
+    return broadcast_shapes(*[operand.shape for operand in operands])
+
+
+def _leading_layout(operands: Sequence[Value]) -> Layout:
+    """The layout of the memory that a reduction will mostly read, going by its largest operands."""
+    shape = reduction_domain(operands)
+    for _ in range(32):
+        value = max(operands, key=lambda x: distinct(x.layout).size)
+        if value.shape != shape:
+            break
+        if value.op not in ELEMENTWISE:
+            return value.layout
+        operands = value.inputs
+    return Layout.contiguous(shape)
+
+
+def reduction(like: Value, operands: tuple[Value, ...], combine: str, axes: Shape, target: Target) -> Value:
+    """A reduction; or two, if it is large and has too few results to keep the device busy."""
+    trace, dtype = like.trace, operands[0].dtype
+    shape = reduction_domain(operands)
+    if math.prod(shape) >= LARGE:
+        strides = _leading_layout(operands).strides
+        kept = [i for i in range(len(shape)) if i not in axes]
+        width = next((shape[i] for i in kept if abs(strides[i]) == 1 and shape[i] >= target.min_lanes), 1)
+        tasks = like.size // width * -(-width // target.column_tile[1])
+        runs = merge_axes([shape[i] for i in axes], [[strides[i] for i in axes]])
+        longest = max((dim for dim, _ in runs), default=1)
+        wanted = target.tasks * (1 + math.prod(shape) // target.slice_work)  # a long kernel runs in slices
+        parts = min(-(-wanted // tasks), longest // 64, math.prod(shape) // tasks // _MIN_PART)
+        if parts > 1:
+            operands = (trace.new("reduce", operands, dtype, (parts, *like.shape), (combine, axes, parts)),)
+            combine, axes = "add" if combine == "dot" else combine, (0,)
+    return trace.new("reduce", operands, dtype, like.shape, (combine, axes))
