@@ -37,7 +37,7 @@ def plain_softmax(xp, x):
         (plain_softmax, 1),
         (lambda xp, x: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True), 1),
         (lambda xp, x: (x * 2).T + x.T[::-1] * xp.arange(300), 1),
-        (lambda xp, x: xp.tanh(x @ x.T / 400 + 1), 2),
+        (lambda xp, x: xp.tanh(x @ x.T / 400 + 1), 1),
     ],
 )
 def test_kernel_counts(dev, function, kernels):

@@ -15,7 +15,10 @@ from tensorwire_server.memory import Pool
 
 
 def run(op, arrays, params):
-    engine = Engine(Pool(CpuBackend(2), 1 << 30), "reference")
+    """A convolution is split only for a device whose products go to BLAS."""
+    backend = CpuBackend(2)
+    backend.target = backend.target._replace(registers=None)
+    engine = Engine(Pool(backend, 1 << 30), "compiled" if op == "conv2d" else "reference")
     graph = encode_graph([("tensor",), ("tensor",), (op, (0, 1), params)], fetch=[2])
     (result,) = finish(engine.run(Call(graph, [*map(engine.pool.upload, arrays)], 0, [False] * 2, 0))).fetched
     return engine.pool.download(result), engine.launched
