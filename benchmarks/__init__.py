@@ -4,4 +4,7 @@ Each group is a module with a docstring, which is printed as its method, and `ru
 the rows of its table. To add one, write the module and name it in `GROUPS`.
 """
 
-GROUPS = ("latency", "chain", "transfer", "memory", "fused", "ops", "gpt2", "encoders", "start")
+GROUPS = (
+    "latency", "chain", "clients", "transfer", "memory", "fused", "gpt2", "encoders", "arrays", "ops", "rest",
+    "break-even", "start",
+)  # fmt: skip

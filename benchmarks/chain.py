@@ -13,7 +13,7 @@ import tensorwire as tw
 
 from .measure import check, race
 from .peers.flight import Flight
-from .report import FASTER, Row, compare
+from .report import Row, compare, faster
 from .servers import peer, tensorwire_server
 from .steps import Step, follow, operations
 
@@ -54,6 +54,6 @@ def run(device: str) -> Iterator[Row]:
             check("tensorwire", ours(chain), expected, rtol=1e-4, atol=1e-5)
             check("Flight", flight.chain(chain), expected)
         times = race({"tensorwire": lambda: ours(steps), "Flight": lambda: flight.chain(steps)})
-        yield compare(f"{_LENGTH} small ops, the same at each call", times, "Flight", FASTER)
+        yield compare(f"{_LENGTH} small ops, the same at each call", times, "Flight", faster(3))
         times = race({"tensorwire": lambda: ours(shuffled()), "Flight": lambda: flight.chain(shuffled())})
         yield compare(f"{_LENGTH} small ops, in a new order at each call", times, "Flight")

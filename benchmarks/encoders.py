@@ -1,54 +1,73 @@
-"""The models of examples/resnet.py and examples/minilm.py in float32, beside transformers' in this process and on
-the same device. The images are already on the device, and the results are downloaded.
+"""The models of examples/minilm.py and examples/resnet.py in float32, beside transformers' in this process and on the
+same device, and on a CPU beside ONNX Runtime with that MiniLM exported for each shape. MiniLM goes from tokens on the
+host to the mean of its last states on the host. ResNet's images are already on the device, its logits are downloaded,
+and every contender has its batch normalisations folded into the convolutions.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
-import transformers
 
 import tensorwire as tw
 from examples import minilm, resnet
 
-from .measure import Call, check, race
-from .peers.models import torch_resnet
-from .report import Row, Skipped, compare
+from .measure import THREADED, Call, check, race
+from .peers.local import require_torch, to_numpy, to_torch
+from .peers.models import MeanStates, downloaded, folded, torch_resnet
+from .report import NO_SLOWER, Row, Target, compare, faster
 from .servers import tensorwire_server
 
-
-def _row(work: str, ours: Call, theirs: Call) -> Row:
-    check("tensorwire", ours(), theirs(), atol=1e-3)
-    return compare(work, race({"tensorwire": ours, "torch": theirs}), "torch")
+_Peers = Mapping[str, tuple[Call, Target | None]]
 
 
-def _resnet(dev: tw.Device, batch: int) -> Row:
-    model, local = resnet.ResNet18(tw.load_safetensors(resnet.download())), torch_resnet().to(dev.name)
-    images = np.random.default_rng(0).standard_normal((batch, 3, 224, 224), "float32")
-    x, y = tw.asarray(images), torch.from_numpy(images).to(dev.name)
-    return _row(f"ResNet-18, batch {batch}", lambda: model.logits(x).numpy(), lambda: local(y).logits.cpu())
+def _rows(work: str, ours: Call, peers: _Peers, device: str) -> Iterator[Row]:
+    """The targets are for a CPU."""
+    contenders = {"tensorwire": ours} | {name: call for name, (call, _) in peers.items()}
+    with torch.inference_mode():
+        expected = to_numpy(contenders["torch"]())
+        for name, call in 2 * list(contenders.items()):
+            check(name, to_numpy(call()), expected, atol=1e-3)
+        times = race(contenders, THREADED)
+    for name, (_, target) in peers.items():
+        yield compare(work, times, name, target if device == "cpu" else None)
 
 
-def _minilm(dev: tw.Device, shape: tuple[int, int]) -> Row:
-    folder = minilm.download()
-    model, local = minilm.MiniLM(folder, dev), transformers.AutoModel.from_pretrained(folder).to(dev.name).eval()
+def _minilm(dev: tw.Device, shape: tuple[int, int]) -> Iterator[Row]:
+    folder = downloaded(minilm.download)
+    model, local = minilm.MiniLM(folder, dev), MeanStates(folder).to(dev.name)
     tokens, present = np.random.default_rng(0).integers(1000, 20_000, shape), np.ones(shape, bool)
-    return _row(
-        f"MiniLM, {shape[0]} x {shape[1]} tokens",
-        lambda: model.states(tokens, present).mean(1).numpy(),
-        lambda: local(torch.from_numpy(tokens).to(dev.name)).last_hidden_state.mean(1).cpu(),
-    )
+    peers = {"torch": (lambda: local(torch.from_numpy(tokens).to(dev.name)).cpu(), faster(2))}
+    if dev.name == "cpu":
+        from .peers.onnx import exported  # a GPU host need not have it
+
+        session = exported(local, tokens)
+        peers["ONNX Runtime"] = lambda: session(tokens), NO_SLOWER
+    work = f"MiniLM, {shape[0]} x {shape[1]} tokens"
+    yield from _rows(work, lambda: model.states(tokens, present).mean(1).numpy(), peers, dev.name)
+
+
+def _resnet(dev: tw.Device, batch: int) -> Iterator[Row]:
+    model = resnet.ResNet18(tw.load_safetensors(downloaded(resnet.download), device=dev))
+    images = np.random.default_rng(0).standard_normal((batch, 3, 224, 224), "float32")
+    x = tw.asarray(images, device=dev)
+
+    def with_torch(layout: torch.memory_format) -> Call:
+        local = folded(torch_resnet()).to(dev.name, memory_format=layout)
+        y = to_torch(images, dev.name).contiguous(memory_format=layout)
+        return lambda: local(y).logits.cpu()
+
+    peers = {
+        "torch": (with_torch(torch.contiguous_format), NO_SLOWER),
+        "torch, channels-last": (with_torch(torch.channels_last), None),
+    }
+    yield from _rows(f"ResNet-18, batch {batch}", lambda: model.logits(x).numpy(), peers, dev.name)
 
 
 def run(device: str) -> Iterator[Row]:
-    if device != "cpu" and not torch.cuda.is_available():
-        raise Skipped(f"this build of torch cannot use {device}")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        resnet.download(), minilm.download()
-    except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
-        raise Skipped(f"the models cannot be had: {' '.join(str(error).split())}") from None
-    with tensorwire_server(device) as server, server.connect() as dev, torch.inference_mode():
-        yield from (_resnet(dev, batch) for batch in (1, 16))
-        yield from (_minilm(dev, shape) for shape in ((1, 16), (32, 64)))
+    require_torch(device)
+    with tensorwire_server(device) as server, server.connect() as dev:
+        for shape in ((1, 16), (32, 64)):
+            yield from _minilm(dev, shape)
+        for batch in (1, 16):
+            yield from _resnet(dev, batch)

@@ -1,11 +1,12 @@
 """Float32 work on inputs that the device holds, with results that stay there. tensorwire's time includes
 recording the ops and a round trip. torch.compile runs in this process on the same device, compiled for each
-exact shape, with huge pages on. Results are checked against NumPy in float64.
+exact shape, with huge pages on. Results are checked against NumPy in float64. On a GPU the inputs are larger, and there
+are two more peers: eager CuPy, and a device copy of as many bytes as the work must read and write.
 """
 
 import math
+import statistics
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ import torch
 
 import tensorwire as tw
 
-from .measure import check, race
-from .report import FASTER, Row, Skipped, compare
+from .measure import THREADED, check, race
+from .peers.local import finished, require_torch, to_numpy, to_torch
+from .report import Row, Target, compare, duration, faster
 from .servers import tensorwire_server
+from .wide import wanted
 
 Outputs = tuple[Any, ...]
 
@@ -26,15 +29,15 @@ def gelu_row_sum(xp: ModuleType, x: Any) -> Outputs:
 
 
 def softmax(xp: ModuleType, x: Any) -> Outputs:
-    if xp is np:
-        weights = np.exp(x - x.max(axis=-1, keepdims=True))
+    if xp not in (tw, torch):
+        weights = xp.exp(x - x.max(axis=-1, keepdims=True))
         return (weights / weights.sum(axis=-1, keepdims=True),)
     return (tw.nn.softmax(x, -1) if xp is tw else torch.softmax(x, -1),)
 
 
 def layer_norm(xp: ModuleType, x: Any, weight: Any, bias: Any) -> Outputs:
-    if xp is np:
-        return ((x - x.mean(axis=-1, keepdims=True)) / np.sqrt(x.var(axis=-1, keepdims=True) + 1e-5) * weight + bias,)
+    if xp not in (tw, torch):
+        return ((x - x.mean(axis=-1, keepdims=True)) / xp.sqrt(x.var(axis=-1, keepdims=True) + 1e-5) * weight + bias,)
     return (tw.nn.layer_norm(x, weight, bias) if xp is tw else torch.layer_norm(x, weight.shape, weight, bias),)
 
 
@@ -59,75 +62,87 @@ def adam_step(xp: ModuleType, weights: Any, gradient: Any, mean: Any, square: An
 class Case(NamedTuple):
     name: str
     function: Callable[..., Outputs]
-    shapes: Sequence[tuple[int, ...]]
+    shapes: Callable[[int, int], Sequence[tuple[int, ...]]] = lambda r, c: [(r, c)]
     positive: Sequence[int] = ()
     """The inputs that must not be negative."""
     atol: float = 1e-5
 
 
-_LARGE = 4096, 4096
-_HEADLINE = Case("GELU + row sum", gelu_row_sum, [_LARGE])
-_OTHERS = (
-    _HEADLINE._replace(shapes=[(3001, 1777)]),
-    _HEADLINE._replace(shapes=[(64, 256)]),
-    Case("softmax", softmax, [_LARGE], atol=0),
-    Case("layer norm", layer_norm, [_LARGE, _LARGE[1:], _LARGE[1:]]),
-    Case("column mean and variance", column_statistics, [_LARGE]),
-    Case("transposed add", transposed_add, [_LARGE, _LARGE]),
-    Case("in-place Adam step", adam_step, [_LARGE] * 4, positive=[3]),
+_CASES = (
+    Case("GELU + row sum", gelu_row_sum),
+    Case("softmax", softmax, atol=0),
+    Case("layer norm", layer_norm, lambda r, c: [(r, c), (c,), (c,)]),
+    Case("in-place Adam step", adam_step, lambda r, c: [(r, c)] * 4, positive=[3]),
+    Case("column mean and variance", column_statistics),
+    Case("transposed add", transposed_add, lambda r, c: [(r, c), (c, r)]),
 )
+_ODD = 3001, 1777
+_COMPILED, _CUPY, _COPY = "torch.compile", "CuPy", "device copy"
+_TARGETS = {
+    _COMPILED: Target("at most 10% slower", 1 / 1.1),
+    _CUPY: faster(2),
+    _COPY: Target("80% or more", 0.8),
+}
 
 
-def _rows(case: Case, dev: tw.Device) -> Iterator[Row]:
+def _large(device: str) -> tuple[int, int]:
+    """A GPU would be done with a CPU's size in less time than a round trip takes."""
+    if device == "cpu":
+        return 4096, 4096
+    return (16384, 16384) if torch.cuda.get_device_properties(device).total_memory > 36 << 30 else (8192, 8192)
+
+
+def _measure(case: Case, sides: tuple[int, int], dev: tw.Device, rounds: int) -> tuple[dict[str, float], int]:
+    """Each contender's time, and tensorwire's count of kernels."""
     rng = np.random.default_rng(0)
-    arrays = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
+    arrays = [rng.standard_normal(shape, np.float32) for shape in case.shapes(*sides)]
     arrays = [abs(array) if i in case.positive else array for i, array in enumerate(arrays)]
     remote = [tw.asarray(array, device=dev).realize() for array in arrays]
-    local = [torch.from_numpy(array).to(dev.name, copy=True) for array in arrays]
+    local = [to_torch(array, dev.name) for array in arrays]
     compiled = torch.compile(case.function, dynamic=False, fullgraph=True)
-    on_gpu = dev.name != "cpu"
+    expected = [output.astype(np.float32) for output in case.function(np, *[x.astype(np.float64) for x in arrays])]
 
     def with_tensorwire() -> Outputs:
         outputs = case.function(tw, *remote)
         tw.realize(*outputs)
         return outputs
 
-    def with_torch() -> Outputs:
-        outputs = compiled(torch, *local)
-        if on_gpu:
-            torch.cuda.synchronize(dev.name)
-        return outputs
+    contenders = {"tensorwire": with_tensorwire, _COMPILED: finished(lambda: compiled(torch, *local), dev.name)}
+    floor = {}
+    if dev.name != "cpu":
+        from .peers.gpu import Gpu  # only a GPU host has CuPy
 
-    contenders = {"tensorwire": with_tensorwire, "torch.compile": with_torch}
-    if case is _HEADLINE:
-        contenders["NumPy"] = partial(case.function, np, *arrays)
-    precise = [array.astype(np.float64) for array in arrays]
-    for _ in range(2):  # the server compiles a small graph when it recurs
-        expected = [output.astype(np.float32) for output in case.function(np, *precise)]
-        for name, call in contenders.items():
-            for found, wanted in zip(call(), expected, strict=True):
-                found = found.cpu().numpy() if isinstance(found, torch.Tensor) else found
-                check(f"{name}, for {case.name},", found, wanted, rtol=1e-4, atol=case.atol)
+        gpu = Gpu(dev.name)
+        contenders[_CUPY] = gpu.eager(case.function, arrays)
+        floor[_COPY] = gpu.copy(sum(array.nbytes for array in (*arrays, *expected)))
+    for name, call in contenders.items():
+        for found, output in zip(call(), expected, strict=True):
+            found = found.get() if name == _CUPY else to_numpy(found)
+            check(f"{name}, for {case.name},", found, output, rtol=1e-4, atol=case.atol)
 
-    times = race(contenders)
+    times = race(contenders | floor, THREADED._replace(rounds=rounds))
     before = dev.stats().kernels_launched
     with_tensorwire()
-    kernels = dev.stats().kernels_launched - before
+    return times, dev.stats().kernels_launched - before
 
-    work = f"{case.name}, {'x'.join(map(str, case.shapes[0]))}"
-    launched = f"{kernels} kernel{'' if kernels == 1 else 's'}"
-    if case is _HEADLINE:
-        yield Row(work, launched, target="1 kernel", met=kernels == 1)
-        yield compare(work, times, "torch.compile", FASTER)
-        yield compare(work, times, "NumPy")
-    else:
-        row = compare(work, times, "torch.compile")
-        yield row._replace(tensorwire=f"{row.tensorwire}, {launched}")
+
+def _rows(sides: tuple[int, int], dev: tw.Device, *, judged: bool) -> Iterator[Row]:
+    size, ratios = "x".join(map(str, sides)), []
+    for case in _CASES:
+        if wanted(work := f"{case.name}, {size}"):
+            times, kernels = _measure(case, sides, dev, 5 if judged else 3)
+            ratios.append(times[_COMPILED] / times["tensorwire"])
+            ours = f"{duration(times['tensorwire'])}, {kernels} kernel{'' if kernels == 1 else 's'}"
+            for name in _TARGETS:
+                if name in times:
+                    yield compare(work, times, name, _TARGETS[name] if judged else None)._replace(tensorwire=ours)
+    if len(ratios) == len(_CASES):
+        mean = Row(f"**the six at {size}: geometric mean**", "", _COMPILED, statistics.geometric_mean(ratios))
+        yield mean.judged(faster(2) if judged else None)
 
 
 def run(device: str) -> Iterator[Row]:
-    if device != "cpu" and not torch.cuda.is_available():
-        raise Skipped(f"this build of torch cannot use {device}")
+    require_torch(device)
     with tensorwire_server(device) as server, server.connect() as dev:
-        for case in (_HEADLINE, *_OTHERS):
-            yield from _rows(case, dev)
+        yield from _rows(_large(device), dev, judged=True)
+        yield from _rows(_ODD, dev, judged=False)

@@ -4,20 +4,32 @@ In float32 the tokens must be equal.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 import transformers
 
 from examples import gpt2
 
-from .measure import check, race
-from .report import Row, Skipped, Target, compare
+from .measure import THREADED, check, race
+from .peers.local import require_torch
+from .peers.models import downloaded
+from .report import Row, Target, compare, faster
 from .servers import tensorwire_server
 
 _PROMPT = "The quickest way to move a tensor"
 _TOKENS = 64
 _FORMATS = "q8_0", "q4_0"
-_MORE = Target("more tokens/s", 1.0)
+
+
+def _one_by_one(model: gpt2.GPT2, prompt: list[int], count: int) -> list[int]:
+    return list(model.generate(prompt, count))
+
+
+_WAYS = {
+    "token by token": _one_by_one,
+}
+"""Each is checked, timed and held to the target."""
 
 
 def _rate(seconds: float) -> str:
@@ -25,14 +37,8 @@ def _rate(seconds: float) -> str:
 
 
 def run(device: str) -> Iterator[Row]:
-    if device != "cpu" and not torch.cuda.is_available():
-        raise Skipped(f"this build of torch cannot use {device}")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        folder = gpt2.download()
-    except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
-        raise Skipped(f"distilgpt2 cannot be had: {' '.join(str(error).split())}") from None
+    require_torch(device)
+    folder = downloaded(gpt2.download)
     prompt = transformers.AutoTokenizer.from_pretrained(folder).encode(_PROMPT)
     local = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(device).eval()
     local.generation_config.eos_token_id = None  # the example does not stop early either
@@ -44,30 +50,28 @@ def run(device: str) -> Iterator[Row]:
         return text[0, len(prompt) :].tolist()
 
     with tensorwire_server(device) as server, server.connect() as dev:
-        model = gpt2.load(folder, len(prompt) + _TOKENS, dev)
-
-        def with_tensorwire() -> list[int]:
-            return list(model.generate(prompt, _TOKENS))
-
-        shares = {}
-        expected = with_transformers()
-        check("tensorwire", with_tensorwire(), expected)
-        contenders = {"tensorwire": with_tensorwire, "transformers": with_transformers}
+        model, expected = gpt2.load(folder, len(prompt) + _TOKENS, dev), with_transformers()
+        contenders, costs, shares = {"transformers": with_transformers}, {}, {}
+        for way, generate in _WAYS.items():
+            contenders[way] = partial(generate, model, prompt, _TOKENS)
+            check(f"tensorwire, {way},", contenders[way](), expected)
+            before = dev.stats()
+            check(f"tensorwire, {way} with a used cache,", contenders[way](), expected)
+            after = dev.stats()
+            kernels = (after.kernels_launched - before.kernels_launched) / _TOKENS
+            costs[way] = f"{after.round_trips - before.round_trips}; {kernels:.1f}"
         for format in _FORMATS:
             start = dev.stats().memory_used
             quantized = gpt2.load(folder, len(prompt) + _TOKENS, dev, format)
-            contenders[format] = lambda model=quantized: list(model.generate(prompt, _TOKENS))
+            contenders[format] = partial(_one_by_one, quantized, prompt, _TOKENS)
             contenders[format]()
             shares[format] = (dev.stats().memory_used - start) / (4 * local.num_parameters())
-        times = race(contenders)
-        before = dev.stats()
-        check("tensorwire, with a used cache,", with_tensorwire(), expected)
-        after = dev.stats()
+        times = race(contenders, THREADED._replace(wake=False))
 
-    work = f"distilgpt2, {_TOKENS} tokens"
-    yield compare(work, times, "transformers", _MORE, show=_rate)
-    yield Row("round trips per token", f"{(after.round_trips - before.round_trips) / _TOKENS:.2f}")
-    yield Row("kernels per token", f"{(after.kernels_launched - before.kernels_launched) / _TOKENS:.1f}")
+    for way, cost in costs.items():
+        target = faster(2.5 if device == "cpu" else 3)
+        yield compare(f"distilgpt2, {way}", times, "transformers", target, ours=way, show=_rate)
+        yield Row("its round trips; its kernels per token", cost)
     for format, share in shares.items():
-        yield compare(f"{work}, {format} weights", times, "transformers", ours=format, show=_rate)
-        yield Row(f"{format} memory, of float32's", f"{share:.0%}", target="under 40%", met=share < 0.4)
+        yield compare(f"distilgpt2, {format} weights", times, "transformers", ours=format, show=_rate)
+        yield Row(f"{format} memory, of float32's", f"{share:.0%}", target=Target("under 40%"), met=share < 0.4)

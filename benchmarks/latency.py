@@ -10,7 +10,7 @@ import tensorwire as tw
 
 from .measure import check, race
 from .peers.rpc import Rpyc
-from .report import NO_SLOWER, Row, compare
+from .report import Row, compare, faster
 from .servers import peer, tensorwire_server
 
 
@@ -25,13 +25,13 @@ def run(device: str) -> Iterator[Row]:
             "fetch": ["y"],
         }
 
-        def through_rest() -> np.ndarray:
-            y = rest.json("POST", "/v1/run", graph)["outputs"]["y"]
-            return np.array(y["data"], y["dtype"])
-
-        contenders = {"tensorwire": lambda: (x + 1).numpy(), "RPyC": lambda: rpyc.add(1), "REST": through_rest}
+        contenders = {
+            "tensorwire": lambda: (x + 1).numpy(),
+            "RPyC": lambda: rpyc.add(1),
+            "REST": lambda: rest.run(graph)[0],
+        }
         for name, call in 2 * list(contenders.items()):  # the server compiles a small graph when it recurs
             check(name, call(), array + 1)
         times = race(contenders)
-    yield compare("`x + 1`, fetched", times, "RPyC", NO_SLOWER)
+    yield compare("`x + 1`, fetched", times, "RPyC", faster(2))
     yield compare("the same through REST, as JSON", times, "RPyC", ours="REST")

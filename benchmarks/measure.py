@@ -3,16 +3,27 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 Call = Callable[[], object]
 
-ROUNDS = 5
-_WARM_UP_CALLS = 2
-_TURN_SECONDS = 0.2
-_PAUSE_SECONDS = 0.25  # BLAS and OpenMP threads spin for up to 0.2 s after their work
+
+class Pace(NamedTuple):
+    """How long a race takes. Each contender has one turn in every round."""
+
+    rounds: int = 5
+    turn_seconds: float = 0.2
+    pause_seconds: float = 0.01
+    """Before each turn, so that the threads of the last contender have stopped spinning."""
+    wake: bool = True
+    """Whether a turn starts with an untimed call, which wakes the threads and refills the caches."""
+
+
+PLAIN = Pace()
+THREADED = Pace(pause_seconds=0.25)  # BLAS and OpenMP threads spin for up to 0.2 s after their work
 
 
 class WrongResult(Exception):
@@ -24,31 +35,32 @@ def check(who: str, found: ArrayLike, expected: ArrayLike, *, rtol: float = 0, a
     found, expected = np.asarray(found), np.asarray(expected)
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
         raise WrongResult(f"{who} gave {found.dtype} {found.shape}, not {expected.dtype} {expected.shape}")
-    if not (np.allclose(found, expected, rtol, atol) if rtol or atol else np.array_equal(found, expected)):
+    if not (np.array_equal(found, expected) or ((rtol or atol) and np.allclose(found, expected, rtol, atol))):
         raise WrongResult(f"{who} gave\n{found}\nin place of\n{expected}")
 
 
-def _turn(call: Call, seconds: float) -> float:
-    time.sleep(_PAUSE_SECONDS)
-    call()  # wakes the threads and refills the caches
-    samples, deadline = [], time.perf_counter() + seconds
+def take_turns(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The median of what each contender's turns give. The order rotates, so that noise falls on all alike."""
+    names = list(turns)
+    figures: dict[str, list[float]] = {name: [] for name in names}
+    for _ in range(rounds):
+        for name in names:
+            figures[name].append(turns[name]())
+        names.append(names.pop(0))
+    return {name: statistics.median(found) for name, found in figures.items()}
+
+
+def _turn(call: Call, pace: Pace) -> float:
+    time.sleep(pace.pause_seconds)
+    if pace.wake:
+        call()
+    samples, deadline = [], time.perf_counter() + pace.turn_seconds
     while (start := time.perf_counter()) < deadline or not samples:
         call()
         samples.append(time.perf_counter() - start)
     return statistics.median(samples)
 
 
-def race(contenders: Mapping[str, Call], rounds: int = ROUNDS, turn_seconds: float = _TURN_SECONDS) -> dict[str, float]:
-    """The seconds that each call takes, dropping its result included: the median of its turns' medians.
-
-    Each contender has one turn in every round, and the order rotates, so that noise falls on all alike.
-    """
-    names = list(contenders)
-    for name in names * _WARM_UP_CALLS:
-        contenders[name]()
-    turns: dict[str, list[float]] = {name: [] for name in names}
-    for _ in range(rounds):
-        for name in names:
-            turns[name].append(_turn(contenders[name], turn_seconds))
-        names.append(names.pop(0))
-    return {name: statistics.median(times) for name, times in turns.items()}
+def race(contenders: Mapping[str, Call], pace: Pace = PLAIN) -> dict[str, float]:
+    """The seconds that each call takes, dropping its result included: the median of its turns' medians."""
+    return take_turns({name: lambda call=call: _turn(call, pace) for name, call in contenders.items()}, pace.rounds)

@@ -15,7 +15,7 @@ import numpy as np
 import tensorwire as tw
 
 from .measure import check
-from .report import Row, Skipped
+from .report import Row, Skipped, Target
 from .servers import Server, tensorwire_server
 
 _SHAPE = 16384, 16384
@@ -66,4 +66,4 @@ def run(device: str) -> Iterator[Row]:
             if transposed and (direction, end) == ("down", "server"):
                 yield Row(f"{work}, with the result", f"{mib:.1f} MiB")
             else:
-                yield Row(work, f"{mib:.1f} MiB", target=f"under {_LIMIT_MIB} MiB", met=mib < _LIMIT_MIB)
+                yield Row(work, f"{mib:.1f} MiB", target=Target(f"under {_LIMIT_MIB} MiB"), met=mib < _LIMIT_MIB)

@@ -1,53 +1,47 @@
 """Each Storage op alone, beside eager torch in this process and on the same device; float32 unless the row says
-otherwise. Results stay on the device, and tensorwire's time includes a round trip. Large inputs are 3000 x 3000
-matrices or about 8 x 60 x 75 x 77 images, and small ones 24 x 24 or 1 x 4 x 10 x 12. OPS="a|b" runs the rows that
-hold either text.
+otherwise. Results stay on the device, and tensorwire's time includes a round trip. Large inputs are 3001 x 3001
+matrices or about 8 x 60 x 75 x 77 images, and small ones 24 x 24 or 1 x 4 x 10 x 12.
 """
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 import tensorwire as tw
 
-from .measure import check, race
+from .measure import check
 from .op_cases import Case, cases
-from .report import Row, Skipped, Target, compare, duration
+from .peers.local import finished, require_torch, to_numpy, to_torch
+from .report import Row
 from .servers import tensorwire_server
+from .wide import Survey, wanted
 
-_WITHIN = Target("0.5 or more", 0.5)
+_SIDES = {"large": 3001, "small": 24}
 
 
-def _times(case: Case, dev: tw.Device, rounds: int) -> dict[str, float]:
+def _time(survey: Survey, case: Case, size: str, dev: tw.Device) -> None:
     remote = [part for x in case.inputs for part in (tw.Storage.new(x, dev), tw.Layout.contiguous(x.shape))]
-    local = [torch.from_numpy(x).to(dev.name, copy=True) for x in case.inputs]
+    local = [to_torch(x, dev.name) for x in case.inputs]
+    theirs = finished(lambda: case.theirs(*local), dev.name)
 
     def ours() -> tw.LazyBuffer:
         return (case.ours(*remote) or remote[0]).array().realize()
 
-    def theirs() -> torch.Tensor:
-        result = case.theirs(*local)
-        if dev.name != "cpu":
-            torch.cuda.synchronize(dev.name)
-        return result
-
-    found, wanted = ours().numpy().astype(float), theirs().cpu().double().numpy().ravel()
-    if case.name == "round":  # torch takes ties to even
-        found = np.where(case.inputs[0].ravel() % 1 == 0.5, wanted, found)
-    check(f"tensorwire, for {case.name},", found, wanted, rtol=2e-3, atol=1e-5)
-    return race({"tensorwire": ours, "torch": theirs}, rounds, 0.05)
+    for _ in range(2 if size == "small" else 1):  # the server compiles a small graph when it recurs
+        found, expected = (to_numpy(call()).astype(np.float32, copy=False).ravel() for call in (ours, theirs))
+        if case.name == "round":  # torch takes ties to even
+            found = np.where(case.inputs[0].ravel() % 1 == 0.5, expected, found)
+        check("tensorwire", found, expected, rtol=2e-3, atol=1e-5)
+    survey.time(case.name, size, {"tensorwire": ours, "torch": theirs})
 
 
 def run(device: str) -> Iterator[Row]:
-    if device != "cpu" and not torch.cuda.is_available():
-        raise Skipped(f"this build of torch cannot use {device}")
+    require_torch(device)
+    survey = Survey("ops")
     with tensorwire_server(device) as server, server.connect() as dev:
-        for large, small in zip(cases(3000), cases(24)):
-            if any(text in large.name for text in os.environ.get("OPS", "").split("|")):
-                row, brief = compare(large.name, _times(large, dev, 5), "torch", _WITHIN), _times(small, dev, 1)
-                yield row._replace(
-                    tensorwire=f"{row.tensorwire}; small {duration(brief['tensorwire'])}",
-                    peer=f"{row.peer}; small {duration(brief['torch'])}",
-                )
+        for size, side in _SIDES.items():
+            for case in cases(side):
+                if wanted(case.name):
+                    with survey.case(f"{case.name}, {size}"):
+                        _time(survey, case, size, dev)
+        yield from survey.rows()

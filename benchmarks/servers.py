@@ -16,11 +16,17 @@ from typing import TypeVar
 import tensorwire as tw
 
 from .peers import HOST
-from .rest import Rest
+from .rest_client import Rest
 
 _START_SECONDS = 120
+# A new process's glibc hands large freed blocks back to the system, so each bulk message would pay for page faults.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 Client = TypeVar("Client")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def environment(**variables: str) -> dict[str, str]:
@@ -73,7 +79,14 @@ def tensorwire_server(device: str) -> Iterator[Server]:
 
 
 @contextlib.contextmanager
+def peer_server(client: type) -> Iterator[int]:
+    """Starts the server in a peer's module, and gives its port."""
+    with _serving(client.__module__, **_KEEP_FREED_MEMORY) as (port, _):
+        yield port
+
+
+@contextlib.contextmanager
 def peer(client: type[Client]) -> Iterator[Client]:
-    """Starts the server in a peer's module, and gives a client that is connected to it."""
-    with _serving(client.__module__) as (port, _), contextlib.closing(client(port)) as connected:
+    """A client that is connected to a new server."""
+    with peer_server(client) as port, contextlib.closing(client(port)) as connected:
         yield connected

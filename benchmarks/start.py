@@ -3,15 +3,15 @@ to reading its first printed result, which the embedded server computes. Imports
 """
 
 import json
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from .measure import ROUNDS, check
+from .measure import PLAIN, check, take_turns
 from .report import Row, compare
 from .servers import environment
 
@@ -44,5 +44,6 @@ def _import(module: str, device: str) -> float:
 
 def run(device: str) -> Iterator[Row]:
     for work, sample in (("launch to first result", _first_result), ("`import`", _import)):
-        _warm_up, *rounds = [{name: sample(m, device) for name, m in _MODULES.items()} for _ in range(1 + ROUNDS)]
-        yield compare(work, {name: statistics.median(times[name] for times in rounds) for name in _MODULES}, "NumPy")
+        turns = {name: partial(sample, module, device) for name, module in _MODULES.items()}
+        take_turns(turns, 1)  # fills the caches
+        yield compare(work, take_turns(turns, PLAIN.rounds), "NumPy")

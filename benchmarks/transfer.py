@@ -2,10 +2,10 @@
 Each target is set beside raw TCP (1 MiB sends) that receives into the same kind of memory as tensorwire:
 *reused* for an upload, as the server pools freed memory, and *fresh* for a download, as the caller gets a
 new array and pays for its page faults. Raw TCP always sends contiguous bytes, and every peer's server keeps
-them in host memory.
+them in host memory. At 1 MiB the target is set beside whichever peer was fastest.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -16,20 +16,17 @@ from .measure import WrongResult, check, race
 from .peers.flight import Flight
 from .peers.rpc import Rpyc
 from .peers.tcp import Tcp
-from .report import Row, Target, compare
-from .rest import Rest
+from .peers.torch_rpc import TorchRpc
+from .report import Row, Target, bandwidth, compare, faster
+from .rest_client import Rest
 from .servers import peer, tensorwire_server
 
-_NEAR_RAW = Target("70% or more", 0.7)
+_NEAR_RAW = Target("90% or more", 0.9)
 _FRESH, _REUSED = "raw TCP, fresh memory", "raw TCP, reused memory"
 
 
 def _random(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).random(shape, np.float32)
-
-
-def _rate(array: np.ndarray) -> Callable[[float], str]:
-    return lambda seconds: f"{array.nbytes / seconds / 1e9:.2f} GB/s"
 
 
 def _held(array: np.ndarray, dev: tw.Device) -> tw.LazyBuffer:
@@ -67,7 +64,7 @@ def _large(dev: tw.Device, rest: Rest, tcp: Tcp) -> Iterator[Row]:
         "transposed": lambda: x.T.numpy(),
         "REST": lambda: rest.download(handle),
     }
-    row = partial(compare, show=_rate(array))
+    row = partial(compare, show=bandwidth(array.nbytes))
     for work, contenders, alike, other in (
         ("256 MiB up", up, _REUSED, _FRESH),
         ("256 MiB down", down, _FRESH, _REUSED),
@@ -88,29 +85,36 @@ def _odd(dev: tw.Device, tcp: Tcp) -> Iterator[Row]:
 
     size = f"5003x2111 ({array.nbytes / 2**20:.1f} MiB)"
     times = race({"tensorwire": lambda: tw.asarray(array, device=dev), _REUSED: lambda: tcp.upload(array, reuse=True)})
-    yield compare(f"{size} up", times, _REUSED, show=_rate(array))
+    yield compare(f"{size} up", times, _REUSED, show=bandwidth(array.nbytes))
     times = race({"tensorwire": x.numpy, _FRESH: lambda: tcp.download(np.empty_like(array))})
-    yield compare(f"{size} down", times, _FRESH, show=_rate(array))
+    yield compare(f"{size} down", times, _FRESH, show=bandwidth(array.nbytes))
 
 
-def _small(dev: tw.Device, flight: Flight, rpyc: Rpyc) -> Iterator[Row]:
+def _small(dev: tw.Device, flight: Flight, rpyc: Rpyc, torch_rpc: TorchRpc) -> Iterator[Row]:
     array = _random(1 << 18)
     x = _held(array, dev)
-    flight.upload("x", array)
-    rpyc.upload(array)
     up = {
         "tensorwire": lambda: tw.asarray(array, device=dev),
         "Flight": lambda: flight.upload("x", array),
+        "torch RPC": lambda: torch_rpc.upload(array),
         "RPyC": lambda: rpyc.upload(array),
     }
-    down = {"tensorwire": x.numpy, "Flight": lambda: flight.download("x"), "RPyC": lambda: rpyc.download(array.size)}
-    for name, call in down.items():
-        check(name, call(), array)
+    down = {
+        "tensorwire": x.numpy,
+        "Flight": lambda: flight.download("x"),
+        "torch RPC": torch_rpc.download,
+        "RPyC": lambda: rpyc.download(array.size),
+    }
+    for name in up:
+        up[name]()
+        check(name, down[name](), array)
+    # Once a block this large has been freed, glibc keeps smaller ones for reuse, as in any long-running program.
+    np.empty(30 << 20, np.uint8)
 
     for work, contenders in (("1 MiB up", up), ("1 MiB down", down)):
         times = race(contenders)
-        for name in ("Flight", "RPyC"):
-            yield compare(work, times, name, show=_rate(array))
+        for place, name in enumerate(sorted(times.keys() - {"tensorwire"}, key=times.get)):
+            yield compare(work, times, name, None if place else faster(1.5), show=bandwidth(array.nbytes))
 
 
 def run(device: str) -> Iterator[Row]:
@@ -118,5 +122,5 @@ def run(device: str) -> Iterator[Row]:
         with server.rest() as rest, peer(Tcp) as tcp:
             yield from _large(dev, rest, tcp)
             yield from _odd(dev, tcp)
-        with peer(Flight) as flight, peer(Rpyc) as rpyc:
-            yield from _small(dev, flight, rpyc)
+        with peer(Flight) as flight, peer(Rpyc) as rpyc, peer(TorchRpc) as torch_rpc:
+            yield from _small(dev, flight, rpyc, torch_rpc)

@@ -12,7 +12,7 @@ def announce(port: int) -> None:
     print(f"Serving {HOST}:{port}", flush=True)
 
 
-def _without_delay(connection: socket.socket) -> socket.socket:
+def without_delay(connection: socket.socket) -> socket.socket:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
 
@@ -21,8 +21,8 @@ def accept() -> socket.socket:
     """Listens on a free port for one client."""
     with socket.create_server((HOST, 0)) as listener:
         announce(listener.getsockname()[1])
-        return _without_delay(listener.accept()[0])
+        return without_delay(listener.accept()[0])
 
 
 def dial(port: int) -> socket.socket:
-    return _without_delay(socket.create_connection((HOST, port)))
+    return without_delay(socket.create_connection((HOST, port)))

@@ -1,12 +1,17 @@
-"""Models in torch that transformers cannot load by name."""
+"""The examples' models, in torch."""
 
 import re
+from collections.abc import Callable
+from pathlib import Path
 
 import torch
 import transformers
 from safetensors.torch import load_file
+from torch.nn.utils import fuse_conv_bn_eval
 
 from examples import resnet
+
+from ..report import Skipped
 
 _RENAMED = {
     r"^conv1": "resnet.embedder.embedder.convolution",
@@ -18,6 +23,39 @@ _RENAMED = {
     r"downsample\.0": "shortcut.convolution",
     r"downsample\.1": "shortcut.normalization",
 }
+
+
+def downloaded(download: Callable[[], Path]) -> Path:
+    """Also stops transformers from printing while it loads."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        return download()
+    except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
+        raise Skipped(f"the model cannot be had: {' '.join(str(error).split())}") from None
+
+
+class MeanStates(torch.nn.Module):
+    """An encoder's last states, averaged over tokens that have no padding."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.encoder = transformers.AutoModel.from_pretrained(folder, add_pooling_layer=False)
+        self.eval().requires_grad_(False)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.encoder(tokens).last_hidden_state.mean(1)
+
+
+def folded(model: torch.nn.Module) -> torch.nn.Module:
+    """transformers' ResNet, with each batch normalisation folded into its convolution, and each ReLU in place."""
+    for module in list(model.modules()):
+        if hasattr(module, "normalization"):
+            module.convolution = fuse_conv_bn_eval(module.convolution, module.normalization)
+            module.normalization = torch.nn.Identity()
+        if isinstance(module, torch.nn.ReLU):
+            module.inplace = True
+    return model
 
 
 def torch_resnet() -> torch.nn.Module:

@@ -7,8 +7,9 @@ import socket
 
 import numpy as np
 import rpyc
+from rpyc.utils.server import ThreadedServer
 
-from . import accept, dial
+from . import HOST, announce, dial, without_delay
 
 _CHUNK = (256 << 10) // 4  # elements
 
@@ -36,8 +37,13 @@ class _Service(rpyc.Service):
         return (self.held + number).tobytes()
 
 
+class _Server(ThreadedServer):
+    def _serve_client(self, sock: socket.socket, credentials: object) -> None:
+        rpyc.connect_channel(_channel(without_delay(sock)), self.service).serve_all()
+
+
 class Rpyc:
-    """Its server holds one flat array."""
+    """Its server holds one flat array for each connection."""
 
     def __init__(self, port: int) -> None:
         self._connection = rpyc.connect_channel(_channel(dial(port)))
@@ -64,4 +70,7 @@ class Rpyc:
 
 
 if __name__ == "__main__":
-    rpyc.connect_channel(_channel(accept()), _Service).serve_all()
+    server = _Server(_Service, hostname=HOST, port=0, auto_register=False)
+    server.listener.listen()
+    announce(server.port)
+    server.start()

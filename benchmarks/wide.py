@@ -1,0 +1,80 @@
+"""What the groups with many cases share: the filter, the pace and the summary."""
+
+import contextlib
+import os
+import re
+import statistics
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from .measure import THREADED, Call, Pace, race
+from .report import Row, compare, duration
+
+_SHOWN = {"large": 10, "small": 3}
+_USES_BLAS = re.compile("matmul|@|conv|attention")
+_OPENMP_SECONDS = 0.02
+
+
+def wanted(name: str) -> bool:
+    """OPS="a|b" picks the cases whose names hold either text."""
+    return any(text in name for text in os.environ.get("OPS", "").split("|"))
+
+
+def require_cases(names: Collection[str], covered: Collection[str]) -> None:
+    if missing := sorted(set(names) - set(covered)):
+        raise LookupError(f"the benchmark has no case for {', '.join(missing)}")
+
+
+def _pace(name: str, size: str, peer: str) -> Pace:
+    if size == "small":
+        return Pace(3, 0.003, 0)
+    if _USES_BLAS.search(name):
+        return THREADED._replace(rounds=2, turn_seconds=0.05)
+    return Pace(3, 0.02, _OPENMP_SECONDS if peer == "torch" else 0)
+
+
+class _Result(NamedTuple):
+    row: Row
+    ours: float
+    theirs: float
+
+
+class Survey:
+    """Gathers the times of many cases, each "large" or "small"."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._results: dict[str, list[_Result]] = {size: [] for size in _SHOWN}
+        self._failures: list[Exception] = []
+
+    @contextlib.contextmanager
+    def case(self, name: str) -> Iterator[None]:
+        """Puts off a failure until the other cases have run."""
+        try:
+            yield
+        except Exception as error:
+            error.add_note(f"In the case {name}")
+            self._failures.append(error)
+
+    def time(self, name: str, size: str, contenders: Mapping[str, Call]) -> None:
+        """Races two contenders, of which tensorwire is the first."""
+        ours, peer = contenders
+        times = race(contenders, _pace(name, size, peer))
+        self._results[size].append(_Result(compare(f"{name}, {size}", times, peer, ours=ours), *times.values()))
+
+    def rows(self) -> Iterator[Row]:
+        """Worst first: by ratio if large, and by the time lost if small, where every ratio is that of a round trip."""
+        for size, results in self._results.items():
+            if not results:
+                continue
+            _, ours, theirs = zip(*results)
+            ours, theirs = statistics.geometric_mean(ours), statistics.geometric_mean(theirs)
+            work = f"**{len(results)} {self._kind}, {size}: geometric mean**"
+            yield Row(work, duration(ours), duration(theirs), theirs / ours)
+            if size == "large":
+                near = sum(result.row.ratio >= 0.5 for result in results)
+                yield Row("at half the peer's speed or more", f"{near} of {len(results)}")
+            results.sort(key=lambda result: result.row.ratio if size == "large" else result.theirs - result.ours)
+            yield from (result.row._replace(detail=i >= _SHOWN[size]) for i, result in enumerate(results))
+        if self._failures:
+            raise ExceptionGroup(f"{len(self._failures)} {self._kind} failed", self._failures)
