@@ -1,5 +1,6 @@
 """ONNX Runtime on the CPU, with full graph optimisation and a thread for each core."""
 
+import logging
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from ..servers import cores
 
 def exported(model: torch.nn.Module, *examples: np.ndarray) -> Callable[..., np.ndarray]:
     """The model, for inputs of exactly these shapes."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = cores()

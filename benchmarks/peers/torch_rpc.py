@@ -1,12 +1,13 @@
 """torch RPC over TCP alone: TensorPipe's uv transport and basic channel, on the loopback interface.
 
-The two ends meet through a file, because torch's TCP store would listen on every interface.
+The server holds a tensor by remote reference, so no call pickles anything or runs Python there. The two ends meet
+through a file, because torch's TCP store would listen on every interface.
 """
 
 import os
 import sys
 import tempfile
-import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,6 @@ from . import accept, dial
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _NAMES = "server", "client"
-_held = torch.empty(0)
 
 
 def _join(name: str, address: str) -> None:
@@ -25,16 +25,8 @@ def _join(name: str, address: str) -> None:
     options = rpc.TensorPipeRpcBackendOptions(
         init_method=address, num_worker_threads=1, _transports=["uv"], _channels=["basic"]
     )
-    rpc.init_rpc(name, rank=_NAMES.index(name), world_size=len(_NAMES), rpc_backend_options=options)
-
-
-def _write(tensor: torch.Tensor) -> None:
-    global _held
-    _held = tensor
-
-
-def _read() -> torch.Tensor:
-    return _held
+    with warnings.catch_warnings(action="ignore"):  # torch warns of its own use of Gloo
+        rpc.init_rpc(name, rank=_NAMES.index(name), world_size=len(_NAMES), rpc_backend_options=options)
 
 
 class TorchRpc:
@@ -48,16 +40,18 @@ class TorchRpc:
         _join("client", address)
 
     def close(self) -> None:
-        rpc.shutdown(graceful=False)
+        self._held = None
+        rpc.shutdown()
         self._folder.cleanup()
 
     def upload(self, array: np.ndarray) -> None:
-        rpc.rpc_sync("server", _write, (torch.from_numpy(array),))
+        self._held = rpc.remote("server", torch.detach, (torch.from_numpy(array),))
+        self._held._get_future().wait()
 
     def download(self) -> np.ndarray:
-        return rpc.rpc_sync("server", _read).numpy()
+        return self._held.to_here().numpy()
 
 
 if __name__ == "__main__":
     _join("server", accept().makefile().read())
-    threading.Event().wait()
+    rpc.shutdown()  # serves until the client shuts down too
