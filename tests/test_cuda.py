@@ -11,7 +11,8 @@ import pytest
 
 import tensorwire as tw
 from servers import Server, clean_environment
-from tensorwire_server.backends.cuda.backend import STAGING_BYTES
+from tensorwire_server.backends.cuda.transfers import STAGING_BYTES
+from tensorwire_server.backends.cuda.trials import TRIALS, VARIABLE
 
 TESTS = Path(__file__).parent
 STANDIN = str(TESTS / "standin" / "serve.py")
@@ -56,6 +57,7 @@ def test_doctor_passes_and_does_not_call_the_stand_in_a_gpu(gxx, tmp_path):
     result = command(tmp_path, STANDIN, "doctor", "--device", "cuda:0")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "All checks passed" in result.stdout
+    assert re.findall(r"^on +(\w+)$", result.stdout, re.MULTILINE) == list(TRIALS)
     assert re.search(r"hardware +CPU stand-in for CUDA \(not a GPU\)", result.stdout)
 
 
@@ -64,6 +66,16 @@ def test_a_server_whose_kernels_are_wrong_refuses_to_start(gxx, tmp_path):
     assert result.returncode == 1
     assert "failed its start-up check of row reductions: differs from NumPy" in result.stderr
     assert "Serving" not in result.stderr
+
+
+def test_a_server_reports_the_fast_paths_that_are_off_and_goes_on_without_them(gxx, tmp_path):
+    disabled = {VARIABLE: "float16_gemm,graph_replay"}
+    with Server(tmp_path, device="cuda:0", program=(STANDIN,), **disabled) as server, server.connect() as device:
+        details = server.http.get("/v1/device").json()["details"]
+        x = tw.asarray(np.full((200, 200), 0.5, np.float16), device=device)
+        assert ((x @ x).numpy() == 50).all()
+    assert [details[path] for path in TRIALS] == [f"off: {VARIABLE} names it", "on", "on", f"off: {VARIABLE} names it"]
+    assert re.findall(r"(\w+) is off", server.log.read_text()) == ["float16_gemm", "graph_replay"]
 
 
 def test_a_cuda_error_reaches_the_client_and_ends_the_server(gxx, tmp_path):

@@ -1,23 +1,26 @@
 """The stand-in itself: that its checks can fail, and that it agrees with the real CuPy and NVRTC."""
 
 import ctypes
+import dataclasses
 import importlib.util
 import inspect
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from standin import fake_cupy, open_standin, toolchain
+from standin import fake_cupy, fake_driver, open_standin, toolchain
 from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, INT64
 from tensorwire_schemas.errors import DeviceError
 from tensorwire_schemas.kernel import MATH, Kernel
 from tensorwire_schemas.layout import Layout
 from tensorwire_server import doctor
-from tensorwire_server.backends.commands import Frame, Grid, Launch, Region, Word
-from tensorwire_server.backends.cuda.cublas import Cublas
+from tensorwire_server.backends.commands import Frame, Grid, Launch, Place, Product, Region, Word
+from tensorwire_server.backends.cuda.cublas import SIGNATURES
 from tensorwire_server.backends.cuda.render import render
 from tensorwire_server.compiler.builder import Builder, Term
 
@@ -137,22 +140,105 @@ def test_the_start_up_check_finds_a_missing_barrier():
 def test_copies_need_pinned_memory_that_outlives_them():
     backend = open_standin()
     pointer, pageable = backend.allocate(256).owner, np.zeros(256, np.uint8)
-    address, pinned = backend.staging(512)
+    address, pinned = backend.transfers.staging(512)
     with pytest.raises(fake_cupy.CUDARuntimeError, match="not pinned"):
-        pointer.copy_from_host_async(pageable.ctypes.data, 256, backend.transfers)
+        pointer.copy_from_host_async(pageable.ctypes.data, 256, backend.transfers.stream)
     with pytest.raises(fake_cupy.CUDARuntimeError, match="overruns"):
-        pointer.copy_to_host_async(address, 257, backend.transfers)
-    pointer.copy_to_host_async(address, 256, backend.transfers)
+        pointer.copy_to_host_async(address, 257, backend.transfers.stream)
+    pointer.copy_to_host_async(address, 256, backend.transfers.stream)
     del pinned
     with pytest.raises(fake_cupy.CUDARuntimeError, match="freed before"):
-        backend.transfers.synchronize()
+        backend.transfers.stream.synchronize()
+
+
+@pytest.fixture
+def device():
+    """The fakes alone, with a stream that can be captured and a copy to put on it."""
+    context = fake_cupy.Context()
+    cuda = fake_cupy.create(context)[0].cuda
+    cuda.Device(0).use()
+    stream, pointer = cuda.Stream(non_blocking=True), cuda.MemoryPointer(cuda.Memory(256), 0)
+    pinned = cuda.alloc_pinned_memory(2)
+    pinned[:] = b"ab"
+    driver = fake_driver.Driver(context)
+    return SimpleNamespace(
+        cuda=cuda, driver=driver, stream=stream, bytes=pointer._mem._bytes,
+        copy=lambda to: (pointer + to).copy_from_host_async(pinned.ptr, len(pinned), stream),
+        begin=lambda mode="RELAXED", on=stream: driver.cuStreamBeginCapture(
+            on.ptr, driver.CUstreamCaptureMode[f"CU_STREAM_CAPTURE_MODE_{mode}"]
+        )[0],
+    )  # fmt: skip
+
+
+def test_an_event_stands_for_the_work_before_it(device):
+    first, second = device.cuda.Event(), device.cuda.Event()
+    for to, event in (0, first), (2, second), (4, device.cuda.Event()):
+        device.copy(to)
+        event.record(device.stream)
+    first.synchronize()
+    assert bytes(device.bytes[:6]) == b"ab\xff\xff\xff\xff"
+    device.cuda.Stream.null.wait_event(second)
+    device.cuda.Stream.null.synchronize()
+    assert bytes(device.bytes[:6]) == b"abab\xff\xff"
+
+
+def test_captured_work_runs_only_when_its_graph_is_launched(device):
+    driver, stream = device.driver, device.stream
+    assert device.begin(on=device.cuda.Stream.null) == 900
+    assert (device.begin(), device.begin()) == (0, 401)
+    device.copy(0)
+    _, executable = driver.cuGraphInstantiate(driver.cuStreamEndCapture(stream.ptr)[1], 0)
+    stream.synchronize()
+    assert bytes(device.bytes[:2]) == b"\xff\xff"
+    driver.cuGraphLaunch(executable, stream.ptr)
+    stream.synchronize()
+    assert bytes(device.bytes[:2]) == b"ab"
+
+
+def wait_for_event(device):
+    event = device.cuda.Event()
+    event.record(device.stream)
+    event.synchronize()
+
+
+def allocate(device):
+    device.cuda.Device(0).use()
+    device.cuda.Memory(256)
+
+
+def allocate_elsewhere(device):
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(allocate, device).result()
+
+
+@pytest.mark.parametrize(
+    ("mode", "call", "status"),
+    [
+        ("RELAXED", lambda device: device.stream.synchronize(), 900),
+        ("RELAXED", wait_for_event, 907),
+        ("RELAXED", allocate, 0),
+        ("THREAD_LOCAL", allocate, 900),
+        ("THREAD_LOCAL", allocate_elsewhere, 0),
+        ("GLOBAL", allocate_elsewhere, 900),
+    ],
+)
+def test_a_call_that_capture_forbids_fails_and_spoils_it(device, mode, call, status):
+    device.begin(mode)
+    if status:
+        with pytest.raises(fake_cupy.CUDARuntimeError) as raised:
+            call(device)
+        assert raised.value.status == status
+    else:
+        call(device)
+    assert device.driver.cuStreamEndCapture(device.stream.ptr)[0] == (901 if status else 0)
+    device.stream.synchronize()
 
 
 def test_cublas_refuses_a_pitch_shorter_than_a_row(monkeypatch):
     monkeypatch.setattr("tensorwire_server.backends.cuda.cublas.blas_order", lambda layout: (False, 2))
-    matrix = Region(open_standin().allocate(256), FLOAT32, Layout.contiguous((3, 3)))
+    backend, matrix = open_standin(), Place(0, FLOAT32, Layout.contiguous((3, 3)), 0)
     with pytest.raises(DeviceError, match="cublasGemmStridedBatchedEx failed with cuBLAS status 7"):
-        Cublas(fake_cupy.create()[1], 0).matmul(matrix, matrix, matrix)
+        backend.sequence([Product(matrix, matrix, matrix)])(Frame([0], b"", [backend.allocate(256)]))
 
 
 def test_half_conversions_match_numpy():
@@ -230,8 +316,8 @@ def offered(fake, real, path):
 
 
 def test_cupy_has_every_call_that_the_fake_offers(cupy):
-    calls = list(offered(fake_cupy.create()[0], cupy, "cupy"))
-    for name in ("Device", "MemoryPointer", "MemoryPool", "Module", "Stream"):
+    calls = list(offered(fake_cupy.create(fake_cupy.Context())[0], cupy, "cupy"))
+    for name in ("Device", "Event", "MemoryPointer", "MemoryPool", "Module", "Stream"):
         calls += offered(getattr(fake_cupy, name), getattr(cupy.cuda, name), f"cupy.cuda.{name}")
     assert {"cupy.cuda.runtime.memGetInfo", "cupy.cuda.Module.load"} <= {path for path, _, _ in calls}
     for path, mine, theirs in calls:
@@ -241,6 +327,7 @@ def test_cupy_has_every_call_that_the_fake_offers(cupy):
         assert positional == real[: len(positional)], path
         assert {p.name for p in parameters} <= set(real), path
     assert cupy.cuda.Stream.null.ptr == 0
+    assert hasattr(cupy.cuda.Function, "ptr")
     assert cupy.cuda.runtime.CUDARuntimeError(2).status == 2
     assert "cudaErrorMemoryAllocation" in str(cupy.cuda.runtime.CUDARuntimeError(2))
 
@@ -251,8 +338,8 @@ def test_cupy_makes_the_same_views_of_memory(cupy):
     address, backend = ctypes.addressof(host), open_standin()
     memory = backend.allocate(256)
     pinned = cupy.cuda.PinnedMemoryPointer(SimpleNamespace(ptr=address, size=256), 0)
-    backend.xp = SimpleNamespace(cuda=SimpleNamespace(alloc_pinned_memory=lambda size: pinned), ndarray=cupy.ndarray)
-    start, window = backend.staging(5)
+    backend.xp, backend.transfers.cuda = cupy, SimpleNamespace(alloc_pinned_memory=lambda size: pinned)
+    start, window = backend.transfers.staging(5)
     window[:] = b"hello"
     assert (start, host.value) == (address, b"hello")
 
@@ -260,3 +347,38 @@ def test_cupy_makes_the_same_views_of_memory(cupy):
     memory = memory._replace(address=address, owner=owner)
     array = backend.array(Region(memory, np.dtype("complex64"), Layout((2, 3, 4), (0, -4, 1), 9)))
     assert (array.shape, array.strides, array.data.ptr) == ((2, 3, 4), (0, -32, 8), address + 72)
+
+
+def test_the_driver_has_every_call_that_the_fake_offers(require):
+    require(importlib.util.find_spec("cuda"), "cuda-bindings")
+    driver, fake = importlib.import_module("cuda.bindings.driver"), fake_driver.Driver(fake_cupy.Context())
+    names = [name for name in dir(fake) if name.startswith("cu")]
+    assert "cuGraphExecKernelNodeSetParams" in names
+    for name in names:
+        real, mine = getattr(driver, name), inspect.signature(getattr(fake, name)).parameters
+        assert list(inspect.signature(real).parameters) == list(mine), name
+        results = re.findall(r"^(?:CUresult$|(\w+) : )", inspect.getdoc(real).partition("Returns\n---")[2], re.M)
+        assert len(results) == 1 + getattr(fake, name).results, name
+        assert name != "cuStreamGetCaptureInfo" or results[4] == "dependencies_out"
+    for member in *fake.CUresult, *fake.CUstreamCaptureMode:
+        assert getattr(getattr(driver, type(member).__name__), member.name) == member.value
+    parameters = driver.CUDA_KERNEL_NODE_PARAMS()
+    for field in dataclasses.fields(fake.CUDA_KERNEL_NODE_PARAMS):
+        setattr(parameters, field.name, 4096)
+        assert int(getattr(parameters, field.name)) == 4096
+
+
+def test_the_cublas_signatures_are_those_of_its_header(nvrtc):
+    header = Path(nvrtc.find_nvidia_header_directory("cudart"), "cublas_api.h")
+    if not header.exists():
+        pytest.skip("cuBLAS is not installed")
+    text = header.read_text()
+
+    def kind(parameter):
+        if re.search(r"\*|cublasHandle_t|cudaStream_t", parameter):
+            return ctypes.c_void_p
+        return ctypes.c_size_t if "size_t" in parameter else ctypes.c_longlong if "long" in parameter else ctypes.c_int
+
+    for name, argtypes in SIGNATURES.items():
+        parameters = re.search(rf"CUBLASWINAPI\s+{name}\((.*?)\);", text, re.DOTALL)[1]
+        assert [kind(parameter) for parameter in parameters.split(",")] == argtypes, name

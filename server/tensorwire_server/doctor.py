@@ -1,6 +1,7 @@
 """Checks a device by running each kind of kernel on it, against NumPy."""
 
 import functools
+import logging
 import math
 import platform
 import time
@@ -20,6 +21,8 @@ from .backends.base import Backend
 from .engine import Call, Engine
 from .executor import finish
 from .memory import Pool
+
+log = logging.getLogger("tensorwire")
 
 _ADVICE = (
     "Reinstall tensorwire with the extra that matches the driver (see nvidia-smi), and run `tensorwire doctor`. "
@@ -145,9 +148,13 @@ def examine(backend: Backend, quick: bool) -> Iterator[tuple[str, str | None]]:
 
 
 def require_working(backend: Backend) -> None:
+    """The start-up check. The plain path must work; a fast path that disagrees with it stays off."""
     for name, problem in examine(backend, quick=True):
         if problem is not None:
             raise DeviceError(f"{backend.name} failed its start-up check of {name}: {problem}. {_ADVICE}")
+    for path, why in backend.try_fast_paths().items():
+        if why is not None:
+            log.warning("%s is off, and the plain path is used in its place: %s", path, why)
 
 
 def report(device: str, threads: int | None) -> bool:
@@ -160,6 +167,8 @@ def report(device: str, threads: int | None) -> bool:
     for key, text in {"device": backend.name, **backend.describe()}.items():
         print(f"{key:<12}{text}")
     print()
+    for path, why in backend.try_fast_paths().items():  # first, so that the checks run as a server's requests would
+        print(f"on      {path}" if why is None else f"OFF     {path}: {why}; the plain path is used", flush=True)
     failures, start = 0, time.perf_counter()
     for name, problem in examine(backend, quick=False):
         print(f"ok      {name}" if problem is None else f"FAILED  {name}: {problem}", flush=True)

@@ -1,9 +1,9 @@
 """Runs the real CUDA back end, and the CUDA source that it generates, on the CPU. It is not a GPU.
 
 It finds missing and divergent barriers, reads of unset shared or device memory, launches that do not fit their
-kernel, missing waits, undefined arithmetic, and accesses beyond an allocation. It cannot find an overrun that
-stays within the pool's rounding or a plan's arena, and it says nothing of speed, of the last bits of CUDA's math
-functions, or of how the real CuPy, cuBLAS and driver behave.
+kernel, missing waits, breaches of the rules of capture, undefined arithmetic, and accesses beyond an allocation. It
+cannot find an overrun that stays within the pool's rounding or a plan's arena, and it says nothing of speed, of the
+last bits of CUDA's math functions, or of how the real CuPy, cuBLAS and driver behave.
 """
 
 import importlib.machinery
@@ -12,7 +12,7 @@ import sys
 
 from tensorwire_server.backends import cuda
 
-from . import fake_cupy, toolchain
+from . import fake_cupy, fake_driver, toolchain
 
 
 def open_standin(index=0, edit=lambda source: source):
@@ -23,7 +23,8 @@ def open_standin(index=0, edit=lambda source: source):
     def compile_kernel(source, architecture):
         return toolchain.compile_kernel(edit(source), architecture)
 
-    return cuda.CudaBackend(index, *fake_cupy.create(), compile_kernel, compiler)
+    context = fake_cupy.Context()
+    return cuda.CudaBackend(index, *fake_cupy.create(context), fake_driver.Driver(context), compile_kernel, compiler)
 
 
 def main(open_cuda=open_standin):

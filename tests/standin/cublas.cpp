@@ -4,7 +4,7 @@
 
 #include "cuda_fp16.h"
 
-enum cublasStatus_t { SUCCESS = 0, NOT_INITIALIZED = 1, INVALID_VALUE = 7, NOT_SUPPORTED = 15 };
+enum cublasStatus_t { SUCCESS = 0, NOT_INITIALIZED = 1, INVALID_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
 enum cublasOperation_t { OP_N = 0, OP_T = 1, OP_C = 2 };
 enum cudaDataType { R_32F = 0, R_64F = 1, R_16F = 2, R_16BF = 14 };
 enum cublasComputeType_t { COMPUTE_32F = 68, COMPUTE_64F = 70 };
@@ -14,6 +14,7 @@ enum cublasMath_t { DEFAULT_MATH = 0, DISALLOW_REDUCED_PRECISION_REDUCTION = 16 
 typedef void* cudaStream_t;
 typedef struct Handle {
   cudaStream_t stream;
+  void* workspace;
 }* cublasHandle_t;
 
 namespace {
@@ -55,7 +56,6 @@ void put(Bfloat16& place, float x) {
 template <class T> void multiply(void* job) {
   using Wide = decltype(wide(T()));
   const Product p = *(Product*)job;
-  free(job);
   for (int batch = 0; batch < p.batches; ++batch)
     for (int column = 0; column < p.n; ++column)
       for (int row = 0; row < p.m; ++row) {
@@ -72,8 +72,8 @@ bool too_short(int pitch, int rows) { return pitch < 1 || pitch < rows; }
 
 extern "C" {
 
-// Set by the loader: puts work on a stream.
-void (*standin_enqueue)(cudaStream_t stream, void (*work)(void*), void* job);
+// Set by the loader: puts work on a stream, with a copy of its job. Returns whether the stream took it.
+bool (*standin_enqueue)(cudaStream_t stream, void (*work)(void*), void* job, size_t size, void* workspace);
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   *handle = (cublasHandle_t)calloc(1, sizeof(Handle));
@@ -82,7 +82,14 @@ cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
 
 cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t streamId) {
   if (!handle) return NOT_INITIALIZED;
-  handle->stream = streamId;
+  *handle = {streamId, nullptr};
+  return SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, size_t workspaceSizeInBytes) {
+  if (!handle) return NOT_INITIALIZED;
+  if ((size_t)workspace % 256) return INVALID_VALUE;
+  handle->workspace = workspace;
   return SUCCESS;
 }
 
@@ -116,11 +123,9 @@ cublasStatus_t cublasGemmStridedBatchedEx(
   if (!work || Atype != Ctype || Btype != Ctype || computeType != (doubles ? COMPUTE_64F : COMPUTE_32F) ||
       algo != GEMM_DEFAULT)
     return NOT_SUPPORTED;
-  Product* job = (Product*)malloc(sizeof(Product));
-  *job = {{A, transa, lda, strideA}, {B, transb, ldb, strideB}, {C, OP_N, ldc, strideC}, m, n, k, batchCount,
-          doubles ? *(const double*)alpha : *(const float*)alpha,
-          doubles ? *(const double*)beta : *(const float*)beta};
-  standin_enqueue(handle->stream, work, job);
-  return SUCCESS;
+  Product job = {{A, transa, lda, strideA}, {B, transb, ldb, strideB}, {C, OP_N, ldc, strideC}, m, n, k, batchCount,
+                 doubles ? *(const double*)alpha : *(const float*)alpha,
+                 doubles ? *(const double*)beta : *(const float*)beta};
+  return standin_enqueue(handle->stream, work, &job, sizeof job, handle->workspace) ? SUCCESS : EXECUTION_FAILED;
 }
 }

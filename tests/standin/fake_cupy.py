@@ -2,7 +2,8 @@
 
 Work waits on its stream until someone synchronizes, and does not keep its memory alive. A fault in it is
 raised by that wait and by every later call, as CUDA's are. An allocation starts as NaNs, and ends at a page
-that cannot be touched.
+that cannot be touched. While a stream is captured its work is recorded instead, and a call that CUDA forbids
+then fails and spoils the capture.
 """
 
 import ctypes
@@ -34,7 +35,7 @@ ARRAY_FUNCTIONS = (
 _ALIGNMENT = 256
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-_Enqueue = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_Enqueue = ctypes.CFUNCTYPE(ctypes.c_bool, *[ctypes.c_void_p] * 3, ctypes.c_size_t, ctypes.c_void_p)
 _one_kernel = threading.Lock()
 
 
@@ -56,6 +57,7 @@ class Context:
         self.error = None
         self.thread = threading.local()
         self.pinned = weakref.WeakValueDictionary()
+        self.functions = weakref.WeakValueDictionary()
         self.sizes = {}
         self.launches = itertools.count()
         self.streams = []
@@ -65,7 +67,14 @@ class Context:
         if not hasattr(self.thread, "selected"):
             raise CUDARuntimeError("this thread has not selected the device")
         if self.error is not None:
-            raise CUDARuntimeError(self.error)
+            raise CUDARuntimeError(self.error, status=700)
+
+    def check_unsafe(self):
+        """For a call, such as an allocation, that only a relaxed capture allows."""
+        self.check()
+        for capture in [stream._capture for stream in self.streams if stream._capture]:
+            if capture.mode == "GLOBAL" or (capture.mode == "THREAD_LOCAL" and capture.thread == threading.get_ident()):
+                capture.refuse("operation not permitted when stream is capturing", 900)
 
     def free_bytes(self):
         return MEMORY_BYTES - sum(self.sizes.copy().values())
@@ -76,22 +85,70 @@ class Context:
         return problem and problem.decode()
 
 
+class Capture:
+    def __init__(self, mode, handles):
+        self.mode, self.thread, self._handles = mode, threading.get_ident(), handles
+        self.nodes, self.invalid = {}, False
+
+    def refuse(self, message, status):
+        self.invalid = True
+        raise CUDARuntimeError(message, status)
+
+    def add(self, work):
+        if self.invalid:
+            self.refuse("operation failed due to a previous error during capture", 901)
+        self.nodes[next(self._handles)] = work
+
+
 class Stream:
     def __init__(self, context, non_blocking=False):
         assert non_blocking, "the stand-in has no streams that wait for the default stream"
         self.ptr = len(context.streams)
-        self._context, self._queue, self._lock = context, deque(), threading.Lock()
+        self._context, self._queue, self._lock = context, deque(), threading.RLock()
+        self._capture = None
         context.streams.append(self)
 
     def _enqueue(self, work):
         """`work` returns None, or what went wrong."""
-        self._queue.append(work)
+        (self._queue.append if self._capture is None else self._capture.add)(work)
 
-    def synchronize(self):
+    def _run(self, until=lambda: False):
         with self._lock:
-            while self._queue and self._context.error is None:
+            while self._queue and self._context.error is None and not until():
                 if problem := self._queue.popleft()():
                     self._context.error = problem
+
+    def synchronize(self):
+        if self._capture is not None:
+            self._capture.refuse("operation not permitted when stream is capturing", 900)
+        self._run()
+        self._context.check()
+
+    def wait_event(self, event):
+        self._context.check()
+        assert self._capture is event._capture is None, "the stand-in captures one stream at a time"
+        self._enqueue(event._reach)
+
+
+class Event:
+    """Waiting for it runs its stream up to where it was last recorded, and no further."""
+
+    def __init__(self, context, disable_timing=False):
+        context.check()
+        self._context, self._capture, self._reach = context, None, lambda: None
+
+    def record(self, stream=None):
+        self._context.check()
+        stream, passed = stream or self._context.null, []
+        self._capture = stream._capture
+        if self._capture is None:
+            stream._enqueue(lambda: passed.append(True))
+            self._reach = lambda: stream._run(until=lambda: passed)
+
+    def synchronize(self):
+        if self._capture is not None:
+            self._capture.refuse("operation not permitted on an event last recorded in a capturing stream", 907)
+        self._reach()
         self._context.check()
 
 
@@ -107,7 +164,7 @@ class Device:
 
 class Memory:
     def __init__(self, context, size):
-        context.check()
+        context.check_unsafe()
         if size > context.free_bytes():
             raise CUDARuntimeError("out of memory", status=2)
         self._context, self.size = context, size
@@ -186,40 +243,55 @@ class Module:
 
 
 class Function:
+    """It stands for its module too, which is unloaded when this is dropped."""
+
     def __init__(self, context, library):
-        self._context = context
-        self._kernel = ctypes.addressof(ctypes.c_char.in_dll(library, "standin_kernel"))
+        self.context = context
+        self.kernel = ctypes.addressof(ctypes.c_char.in_dll(library, "standin_kernel"))
         self._bounds = ctypes.c_int.in_dll(library, "standin_bounds").value
         fields = ctypes.c_char_p.in_dll(library, "standin_parameters").value.split()
-        self._types = [float if field == b"real" else int for field in fields]
-        self._format = "".join("d" if kind is float else "q" for kind in self._types)
+        self.types = [float if field == b"real" else int for field in fields]
+        self._format = "".join("d" if kind is float else "q" for kind in self.types)
+        self.ptr = id(self)
+        context.functions[self.ptr] = self
+
+    def fits(self, blocks, threads):
+        return 0 < blocks < 1 << 31 and 0 < threads <= self._bounds
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
-        context = self._context
-        context.check()
+        self.context.check()
         if not type(grid) is type(block) is type(args) is tuple:
             raise TypeError("grid, block and args must be tuples")
         (blocks,), (threads,) = grid, block
-        if not (0 < blocks < 1 << 31 and 0 < threads <= self._bounds) or shared_mem:
+        if not self.fits(blocks, threads) or shared_mem:
             raise CUDADriverError(f"invalid argument: {blocks} blocks of {threads} threads, of at most {self._bounds}")
-        if (types := [type(arg) for arg in args]) != self._types:
-            raise CUDADriverError(f"the kernel takes {self._types}, but was given {types}")
-        packed = np.frombuffer(struct.pack(self._format, *args), np.uint8).copy()
+        if (types := [type(arg) for arg in args]) != self.types:
+            raise CUDADriverError(f"the kernel takes {self.types}, but was given {types}")
+        stream = stream or self.context.null
+        work = KernelWork(self, blocks, threads, struct.pack(self._format, *args))
+        # Unloading a module waits for the launches that are under way, but not for a graph's later ones.
+        stream._enqueue(work if stream._capture else lambda loaded=self: work())
+
+
+class KernelWork:
+    def __init__(self, function, blocks, threads, packed):
+        self._function, self._sizes = weakref.ref(function), (blocks, threads)
+        self._packed = np.frombuffer(packed, np.uint8).copy()
+
+    def __call__(self):
+        if (function := self._function()) is None:
+            return "a graph's kernel has been unloaded"
+        context = function.context
         backwards = next(context.launches) % 2
-
-        def work():
-            launch = (ctypes.c_uint64 * 5)(self._kernel, packed.ctypes.data, blocks, threads, backwards)
-            return context.run(context.runtime.standin_launch, launch)
-
-        (stream or context.null)._enqueue(work)
+        launch = (ctypes.c_uint64 * 5)(function.kernel, self._packed.ctypes.data, *self._sizes, backwards)
+        return context.run(context.runtime.standin_launch, launch)
 
 
-def create():
-    """A new device: what stands for the `cupy` module, and the cuBLAS library that shares its streams."""
-    context = Context()
+def create(context):
+    """What stands for the `cupy` module on a device, and the cuBLAS library that shares its streams."""
 
     def alloc_pinned_memory(size):
-        context.check()
+        context.check_unsafe()
         pinned = _Pinned(b"\xff")
         pinned *= size
         pinned.ptr = np.frombuffer(pinned, np.uint8).ctypes.data
@@ -245,6 +317,7 @@ def create():
     )
     cuda = SimpleNamespace(
         Device=lambda device=None: Device(context, device),
+        Event=lambda *, disable_timing=False: Event(context, disable_timing),
         Memory=lambda size: Memory(context, size),
         MemoryPointer=MemoryPointer,
         Module=lambda: Module(context),
@@ -257,7 +330,15 @@ def create():
     cupy = SimpleNamespace(__version__="stand-in", cuda=cuda, ndarray=ndarray, **functions)
     cupy.get_default_memory_pool = MemoryPool
 
+    def enqueue(ptr, work, job, size, workspace):
+        """cuBLAS would capture an allocation for want of a workspace. This refuses instead."""
+        stream, job = context.streams[ptr or 0], ctypes.create_string_buffer(ctypes.string_at(job, size))
+        if stream._capture is not None and (stream._capture.invalid or workspace not in context.sizes):
+            return False
+        stream._enqueue(lambda: context.run(work, job))
+        return True
+
     cublas = toolchain.load(toolchain.libraries()[1])
-    cublas.enqueue = _Enqueue(lambda ptr, work, job: context.streams[ptr or 0]._enqueue(lambda: context.run(work, job)))
+    cublas.enqueue = _Enqueue(enqueue)
     ctypes.c_void_p.in_dll(cublas, "standin_enqueue").value = ctypes.cast(cublas.enqueue, ctypes.c_void_p).value
     return cupy, cublas

@@ -16,6 +16,7 @@ _NO_LIBRARY = 'Install tensorwire with the "cuda13" or "cuda12" extra, which bri
 def open_cuda(index: int) -> CudaBackend:
     try:
         import cupy
+        from cuda.bindings import driver
 
         from . import nvrtc
     except ImportError as error:
@@ -31,4 +32,4 @@ def open_cuda(index: int) -> CudaBackend:
         cublas = load_library()
     except (RuntimeError, OSError) as error:
         raise DeviceError(f"cannot load a CUDA library ({error}). {_NO_LIBRARY}") from None
-    return CudaBackend(index, cupy, cublas, nvrtc.compile_cubin, compiler)
+    return CudaBackend(index, cupy, cublas, driver, nvrtc.compile_cubin, compiler)
