@@ -15,8 +15,7 @@ from . import GROUPS
 from .report import Row, Skipped, table
 from .servers import cores, tensorwire_server
 
-_PEERS = ("rpyc", "pyarrow", "torch", "transformers", "onnxruntime")
-_TOOLS = ("gguf", "onnx", "onnxscript")
+_PEERS = ("rpyc", "pyarrow", "torch", "transformers", "onnxruntime", "gguf")
 
 
 def _processor() -> str:
@@ -53,7 +52,7 @@ def _report(name: str, device: str, full: bool) -> list[Row]:
     except Skipped as reason:
         print(f"Skipped: {reason}")
     except ModuleNotFoundError as error:
-        if error.name not in (*_PEERS, *_TOOLS):
+        if error.name not in _PEERS:
             raise
         print(f"Skipped: {error.name} is missing; pip install -r benchmarks/requirements.txt")
     finally:

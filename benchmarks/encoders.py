@@ -1,20 +1,21 @@
 """The models of examples/minilm.py and examples/resnet.py in float32, beside transformers' in this process and on the
-same device, and on a CPU beside ONNX Runtime with that MiniLM exported for each shape. MiniLM goes from tokens on the
-host to the mean of its last states on the host. ResNet's images are already on the device, its logits are downloaded,
-and every contender has its batch normalisations folded into the convolutions.
+same device, and on a CPU beside ONNX Runtime. MiniLM goes from tokens on the host to the mean of its last states on the
+host. ResNet's images are already on the device, its logits are downloaded, and every contender has its batch
+normalisations folded into the convolutions.
 """
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
+import transformers
 
 import tensorwire as tw
 from examples import minilm, resnet
 
 from .measure import THREADED, Call, check, race
 from .peers.local import require_torch, to_numpy, to_torch
-from .peers.models import MeanStates, downloaded, folded, torch_resnet
+from .peers.models import downloaded, folded, torch_resnet
 from .report import NO_SLOWER, Row, Target, compare, faster
 from .servers import tensorwire_server
 
@@ -35,14 +36,14 @@ def _rows(work: str, ours: Call, peers: _Peers, device: str) -> Iterator[Row]:
 
 def _minilm(dev: tw.Device, shape: tuple[int, int]) -> Iterator[Row]:
     folder = downloaded(minilm.download)
-    model, local = minilm.MiniLM(folder, dev), MeanStates(folder).to(dev.name)
+    model = minilm.MiniLM(folder, dev)
+    local = transformers.AutoModel.from_pretrained(folder, add_pooling_layer=False).to(dev.name).eval()
     tokens, present = np.random.default_rng(0).integers(1000, 20_000, shape), np.ones(shape, bool)
-    peers = {"torch": (lambda: local(torch.from_numpy(tokens).to(dev.name)).cpu(), faster(2))}
+    peers = {"torch": (lambda: local(torch.from_numpy(tokens).to(dev.name)).last_hidden_state.mean(1).cpu(), faster(2))}
     if dev.name == "cpu":
-        from .peers.onnx import exported  # a GPU host need not have it
+        from .peers.onnx import mean_states  # a GPU host need not have it
 
-        session = exported(local, tokens)
-        peers["ONNX Runtime"] = lambda: session(tokens), NO_SLOWER
+        peers["ONNX Runtime"] = mean_states(tokens), NO_SLOWER
     work = f"MiniLM, {shape[0]} x {shape[1]} tokens"
     yield from _rows(work, lambda: model.states(tokens, present).mean(1).numpy(), peers, dev.name)
 

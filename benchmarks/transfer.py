@@ -1,8 +1,7 @@
 """Float32 arrays go up until the server confirms that it has them, and come down as NumPy arrays.
-Each target is set beside raw TCP (1 MiB sends) that receives into the same kind of memory as tensorwire:
-*reused* for an upload, as the server pools freed memory, and *fresh* for a download, as the caller gets a
-new array and pays for its page faults. Raw TCP always sends contiguous bytes, and every peer's server keeps
-them in host memory. At 1 MiB the target is set beside whichever peer was fastest.
+Each target is set beside the fastest peer of its run. Raw TCP (1 MiB sends) runs twice: receiving into *reused* memory,
+and into *fresh* memory, whose page faults it then pays for. It always sends contiguous bytes, and every peer's server
+keeps them in host memory.
 """
 
 from collections.abc import Iterator
@@ -65,29 +64,27 @@ def _large(dev: tw.Device, rest: Rest, tcp: Tcp) -> Iterator[Row]:
         "REST": lambda: rest.download(handle),
     }
     row = partial(compare, show=bandwidth(array.nbytes))
-    for work, contenders, alike, other in (
-        ("256 MiB up", up, _REUSED, _FRESH),
-        ("256 MiB down", down, _FRESH, _REUSED),
-    ):
+    for work, contenders in (("256 MiB up", up), ("256 MiB down", down)):
         times = race(contenders)
-        yield row(work, times, alike, _NEAR_RAW)
+        best, other = sorted((_FRESH, _REUSED), key=times.get)
+        yield row(work, times, best, _NEAR_RAW)
         yield row(work, times, other)
-        yield row(f"{work}, transposed source", times, alike, ours="transposed")
-        yield row(f"{work}, .npy through REST", times, alike, ours="REST")
+        yield row(f"{work}, transposed source", times, best, ours="transposed")
+        yield row(f"{work}, .npy through REST", times, best, ours="REST")
     rest.delete(handle)
 
 
 def _odd(dev: tw.Device, tcp: Tcp) -> Iterator[Row]:
     array = _random(5003, 2111)
-    x = _held(array, dev)
+    x, buffer = _held(array, dev), np.empty_like(array)
     tcp.upload(array, reuse=True)
-    check("raw TCP", tcp.download(np.empty_like(array)), array)
+    check("raw TCP", tcp.download(buffer), array)
 
     size = f"5003x2111 ({array.nbytes / 2**20:.1f} MiB)"
     times = race({"tensorwire": lambda: tw.asarray(array, device=dev), _REUSED: lambda: tcp.upload(array, reuse=True)})
     yield compare(f"{size} up", times, _REUSED, show=bandwidth(array.nbytes))
-    times = race({"tensorwire": x.numpy, _FRESH: lambda: tcp.download(np.empty_like(array))})
-    yield compare(f"{size} down", times, _FRESH, show=bandwidth(array.nbytes))
+    times = race({"tensorwire": x.numpy, _REUSED: lambda: tcp.download(buffer)})
+    yield compare(f"{size} down", times, _REUSED, show=bandwidth(array.nbytes))
 
 
 def _small(dev: tw.Device, flight: Flight, rpyc: Rpyc, torch_rpc: TorchRpc) -> Iterator[Row]:

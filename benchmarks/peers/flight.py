@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from ..steps import Step, follow, operations
-from . import HOST, announce
+from . import HOST, announce, tune_open_sockets
 
 _SCHEMA = pa.schema([("values", pa.float32())])
 
@@ -36,6 +36,7 @@ class _Server(flight.FlightServerBase):
         writer: flight.MetadataRecordBatchWriter,
     ) -> None:
         arrays, ops = {}, operations(np)
+        tune_open_sockets()
         writer.begin(_SCHEMA)
         for chunk in reader:
             match msgpack.unpackb(chunk.app_metadata):
@@ -55,6 +56,7 @@ class Flight:
         self._client = flight.connect(f"grpc://{HOST}:{port}", generic_options=[("grpc.enable_http_proxy", 0)])
         self._writer, self._reader = self._client.do_exchange(flight.FlightDescriptor.for_command(b"session"))
         self._writer.begin(_SCHEMA)
+        tune_open_sockets()
         self._pack = msgpack.Packer().pack
 
     def close(self) -> None:

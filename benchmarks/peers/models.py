@@ -35,18 +35,6 @@ def downloaded(download: Callable[[], Path]) -> Path:
         raise Skipped(f"the model cannot be had: {' '.join(str(error).split())}") from None
 
 
-class MeanStates(torch.nn.Module):
-    """An encoder's last states, averaged over tokens that have no padding."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.encoder = transformers.AutoModel.from_pretrained(folder, add_pooling_layer=False)
-        self.eval().requires_grad_(False)
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.encoder(tokens).last_hidden_state.mean(1)
-
-
 def folded(model: torch.nn.Module) -> torch.nn.Module:
     """transformers' ResNet, with each batch normalisation folded into its convolution, and each ReLU in place."""
     for module in list(model.modules()):

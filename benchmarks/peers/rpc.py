@@ -9,7 +9,7 @@ import numpy as np
 import rpyc
 from rpyc.utils.server import ThreadedServer
 
-from . import HOST, announce, dial, without_delay
+from . import HOST, announce, dial, tuned
 
 _CHUNK = (256 << 10) // 4  # elements
 
@@ -39,7 +39,7 @@ class _Service(rpyc.Service):
 
 class _Server(ThreadedServer):
     def _serve_client(self, sock: socket.socket, credentials: object) -> None:
-        rpyc.connect_channel(_channel(without_delay(sock)), self.service).serve_all()
+        rpyc.connect_channel(_channel(tuned(sock)), self.service).serve_all()
 
 
 class Rpyc:

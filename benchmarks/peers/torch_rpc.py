@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.distributed import rpc
 
-from . import accept, dial
+from . import accept, dial, tune_open_sockets
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _NAMES = "server", "client"
@@ -27,6 +27,7 @@ def _join(name: str, address: str) -> None:
     )
     with warnings.catch_warnings(action="ignore"):  # torch warns of its own use of Gloo
         rpc.init_rpc(name, rank=_NAMES.index(name), world_size=len(_NAMES), rpc_backend_options=options)
+    tune_open_sockets()
 
 
 class TorchRpc:
