@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from . import GROUPS
+from .peers import keep_freed_memory
 from .report import Row, Skipped, table
 from .servers import cores, tensorwire_server
 
@@ -82,6 +83,7 @@ def main() -> None:
         from .chart import draw  # here, so that a missing matplotlib shows before the run
 
     os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # torch then puts large tensors on huge pages, as NumPy does
+    keep_freed_memory()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinding stops the servers
 
     print(_setting(args.device))

@@ -19,8 +19,6 @@ from .peers import HOST
 from .rest_client import Rest
 
 _START_SECONDS = 120
-# A new process's glibc hands large freed blocks back to the system, so each bulk message would pay for page faults.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 Client = TypeVar("Client")
 
@@ -81,7 +79,7 @@ def tensorwire_server(device: str) -> Iterator[Server]:
 @contextlib.contextmanager
 def peer_server(client: type) -> Iterator[int]:
     """Starts the server in a peer's module, and gives its port."""
-    with _serving(client.__module__, **_KEEP_FREED_MEMORY) as (port, _):
+    with _serving(client.__module__) as (port, _):
         yield port
 
 

@@ -105,8 +105,6 @@ def _small(dev: tw.Device, flight: Flight, rpyc: Rpyc, torch_rpc: TorchRpc) -> I
     for name in up:
         up[name]()
         check(name, down[name](), array)
-    # Once a block this large has been freed, glibc keeps smaller ones for reuse, as in any long-running program.
-    np.empty(30 << 20, np.uint8)
 
     for work, contenders in (("1 MiB up", up), ("1 MiB down", down)):
         times = race(contenders)

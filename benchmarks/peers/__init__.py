@@ -4,6 +4,8 @@ They compute with NumPy on the host, whatever the device, and have no authentica
 Their sockets get the options that tensorwire's have.
 """
 
+import ctypes
+import platform
 import socket
 
 import psutil
@@ -11,9 +13,23 @@ import psutil
 from tensorwire_schemas.sockets import unpace_loopback
 
 HOST = "127.0.0.1"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, so that a peer would pay for page faults at each call.
+
+    This makes it keep those of up to 32 MiB, the most that it allows.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def announce(port: int) -> None:
+    """Says that this process is ready to serve."""
+    keep_freed_memory()
     print(f"Serving {HOST}:{port}", flush=True)
 
 
