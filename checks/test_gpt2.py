@@ -55,6 +55,18 @@ def test_greedy_tokens_are_equal_and_cost_one_round_trip_each(folder, tokenizer,
     assert stats[2].memory_used == stats[-1].memory_used
 
 
+@pytest.mark.parametrize("text", PROMPTS, ids=["short", "one token", "long"])
+def test_the_loop_gives_the_same_tokens_in_one_round_trip(folder, tokenizer, original, text):
+    prompt = tokenizer.encode(text)
+    want = continuation(original, prompt)
+    with tw.connect() as device:
+        model = gpt2.load(folder, len(prompt) + TOKENS, device)
+        for count in (TOKENS, TOKENS, 1):
+            before = device.stats().round_trips
+            assert model.generate_at_once(prompt, count) == want[:count]
+            assert device.stats().round_trips == before + 1
+
+
 def test_logits_are_close(folder, tokenizer, original):
     prompt = tokenizer.encode(PROMPTS[-1])
     with tw.connect() as device:

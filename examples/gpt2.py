@@ -3,7 +3,8 @@
     pip install huggingface_hub tokenizers
     python examples/gpt2.py "The quickest way to move a tensor"
 
-It uses the server at TENSORWIRE_URL, or else starts an embedded one. Each token costs one round trip.
+It uses the server at TENSORWIRE_URL, or else starts an embedded one. Each token costs one round trip,
+or with --at-once, all of them do.
 With --quantize q8_0, the matrices are held in GGML's blocks, and decoded as they are used.
 """
 
@@ -13,7 +14,11 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 import tensorwire as tw
+
+Tokens = Sequence[int] | np.ndarray | tw.LazyBuffer
 
 
 class GPT2:
@@ -34,7 +39,7 @@ class GPT2:
                 rows = weight if name == "wte.weight" else weight.T  # a row for each output
                 self.weights[name] = tw.nn.quantize(rows, format).realize() if format else rows
 
-    def embed(self, tokens: Sequence[int]) -> tw.LazyBuffer:
+    def embed(self, tokens: Tokens) -> tw.LazyBuffer:
         rows = tw.take(self.weights["wte.weight"], tokens, axis=0)
         return tw.nn.dequantize(rows, self.format) if self.format else rows
 
@@ -48,7 +53,7 @@ class GPT2:
     def linear(self, x: tw.LazyBuffer, name: str) -> tw.LazyBuffer:
         return self.product(x, name) + self.weights[f"{name}.bias"]
 
-    def logits(self, tokens: Sequence[int], start: int) -> tw.LazyBuffer:
+    def logits(self, tokens: Tokens, start: int) -> tw.LazyBuffer:
         """Reads `tokens` into the cache from position `start`, and scores the token that comes next."""
         count, stop = len(tokens), start + len(tokens)
         x = self.embed(tokens) + self.weights["wpe.weight"][start:stop]
@@ -65,13 +70,36 @@ class GPT2:
             x = x + self.linear(tw.nn.gelu(hidden, approximate="tanh"), f"h.{layer}.mlp.c_proj")
         return self.product(self.norm(x[-1], "ln_f"), "wte")
 
+    @tw.jit
+    def step(self, tokens: Tokens, start: int) -> tw.LazyBuffer:
+        """The most likely next token. One trace serves every `start`, and writes to the cache in place."""
+        return self.logits(tokens, start).argmax()
+
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
         """The most likely next token, `count` times over."""
-        tokens, start = list(prompt), 0
+        tokens, start = np.array(prompt), 0
         for _ in range(count):
-            best = self.logits(tokens, start).argmax()
-            tokens, start = [int(best)], start + len(tokens)
-            yield tokens[0]
+            best = int(self.step(tokens, start))
+            tokens, start = np.array([best]), start + len(tokens)
+            yield best
+
+    @tw.jit
+    def follow(self, token: tw.LazyBuffer, start: int, count: int) -> tw.LazyBuffer:
+        """The `count` tokens after one at position `start`, from a loop that runs on the server."""
+
+        def body(i: int, token: tw.LazyBuffer) -> tuple[tw.LazyBuffer, tw.LazyBuffer]:
+            best = self.step(token[None], start + i)
+            return best, best
+
+        return tw.loop(count, body, token).outputs
+
+    def generate_at_once(self, prompt: Sequence[int], count: int) -> list[int]:
+        """The same tokens as `generate`, in one round trip."""
+        if count == 0:
+            return []
+        first = self.step(np.array(prompt), 0)
+        rest = self.follow(first, len(prompt), count - 1) if count > 1 else first[None][:0]
+        return tw.concat([first[None], rest]).tolist()
 
 
 def download(name: str = "distilbert/distilgpt2") -> Path:
@@ -95,6 +123,7 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default="The quickest way to move a tensor")
     parser.add_argument("--tokens", type=int, default=64, help="how many to generate")
     parser.add_argument("--quantize", choices=["q8_0", "q4_0"], help="hold the matrices in this format")
+    parser.add_argument("--at-once", action="store_true", help="run the whole loop on the server")
     args = parser.parse_args()
 
     folder = download()
@@ -103,7 +132,7 @@ def main() -> None:
     with tw.connect() as device:
         model = load(folder, len(prompt) + args.tokens, device, args.quantize)
         before, start = device.stats(), time.perf_counter()
-        tokens = list(model.generate(prompt, args.tokens))
+        tokens = list((model.generate_at_once if args.at_once else model.generate)(prompt, args.tokens))
         seconds, after = time.perf_counter() - start, device.stats()
     print(tokenizer.decode(prompt + tokens))
     print(

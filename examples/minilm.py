@@ -39,6 +39,7 @@ class MiniLM:
         hidden = tw.nn.gelu(self.linear(x, f"{name}.intermediate.dense"))
         return self.norm(x + self.linear(hidden, f"{name}.output.dense"), f"{name}.output")
 
+    @tw.jit
     def states(self, tokens: np.ndarray, present: np.ndarray) -> tw.LazyBuffer:
         """From token numbers of shape (sentences, length), and a mask that is false at the padding."""
         words, places, kinds = (
@@ -50,6 +51,7 @@ class MiniLM:
             x = self.layer(x, mask, f"encoder.layer.{layer}")
         return x
 
+    @tw.jit
     def embed(self, tokens: np.ndarray, present: np.ndarray) -> tw.LazyBuffer:
         """A unit vector for each sentence."""
         total = tw.where(present[..., None], self.states(tokens, present), 0).sum(axis=1)

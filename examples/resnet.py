@@ -38,6 +38,7 @@ class ResNet18:
         shortcut = self.convolve(x, f"{name}.downsample.0", 2) if shrinks else x
         return tw.nn.relu(self.convolve(hidden, f"{name}.conv2") + shortcut)
 
+    @tw.jit
     def logits(self, images: tw.LazyBuffer) -> tw.LazyBuffer:
         """From normalised images of shape (batch, 3, rows, columns)."""
         x = tw.nn.max_pool2d(tw.nn.relu(self.convolve(images, "conv1", 2)), 3, stride=2, padding=1)

@@ -16,13 +16,14 @@ from tensorwire_schemas.descriptor import (
     RankMismatch, StorageOutOfBounds, TensorDescriptor, TensorDevice, TensorError,
 )  # fmt: skip
 from tensorwire_schemas.enums import BinaryOp, CmpOp, MemoryOrder, Ownership, ReduceOp, UnaryOp
+from tensorwire_schemas.explanation import Explanation
 from tensorwire_schemas.host import TensorBuffer, TensorView
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.errors import (
     ArgumentError, AuthenticationError, AxisError, DescriptorError, DeviceError, DTypeError, GraphError,
     IndexingError, KernelError, LimitError, MessageError, OutOfMemoryError, RangeError, SessionError, ShapeError,
-    StorageError, TensorwireError, TransportError, UnknownHandleError, UnknownNameError, UnknownOpError,
-    UnsupportedError, VersionError,
+    StorageError, TensorwireError, TracingError, TransportError, UnknownHandleError, UnknownNameError,
+    UnknownOpError, UnsupportedError, VersionError,
 )  # fmt: skip
 
 # The array class comes first: it and the function modules import each other.
@@ -38,6 +39,10 @@ from ._thread import Thread
 from ._ug import Op
 from .ssa import Kernel, LaunchConfig
 from ._device import Device, Stats, connect, default_device
+from ._jit import Jitted, jit
+from ._loop import LoopResult, loop
+from ._programs import Program
+from ._reading import explain, fetch, fetch_async, realize_async
 from ._safetensors import load_safetensors
 from ._creation import (
     arange, asarray, empty, empty_like, eye, full, full_like, linspace, ones, ones_like, tril, triu, zeros,
@@ -82,25 +87,26 @@ concatenate = concat
 __all__ = [
     "AffineBlock", "ArgumentError", "AuthenticationError", "AxisError", "BinaryOp", "CmpOp", "DTypeError", "DataType",
     "DataTypeCode", "DataTypeMismatch", "DescriptorError", "Device", "DeviceError", "DeviceKind",
-    "DeviceNotHostAccessible", "ErasedTensor", "GgmlBlock", "GraphError", "IO", "IndexingError", "InvalidDataType",
-    "Kernel", "KernelError", "KernelFunction", "LaunchConfig", "Layout", "LayoutOverflow", "LazyBuffer", "LimitError",
-    "Line", "MemoryOrder", "MessageError", "Mx", "Op", "OutOfMemoryError", "Output", "OutputView", "Ownership",
-    "ParamsConv1D", "ParamsConv2D", "ParamsConvTranspose1D", "ParamsConvTranspose2D", "RangeError", "RankMismatch",
-    "ReduceOp", "SType", "SessionError", "ShapeError", "Stats", "Storage", "StorageError", "StorageOutOfBounds",
-    "TensorBuffer", "TensorDescriptor", "TensorDevice", "TensorError", "TensorView", "TensorwireError", "Thread",
-    "TransportError", "UnaryOp", "UnknownHandleError", "UnknownNameError", "UnknownOpError", "UnsupportedError",
-    "VersionError", "__version__", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin", "asarray",
-    "asin", "asinh", "astype", "atan", "atan2", "atanh", "bfloat16", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "ceil", "clip",
-    "complex128", "complex64", "concat", "concatenate", "connect", "copysign", "cos", "cosh", "default_device",
-    "divide", "e", "empty", "empty_like", "equal", "exp", "expand_dims", "expm1", "eye", "flip", "float16", "float32",
+    "DeviceNotHostAccessible", "ErasedTensor", "Explanation", "GgmlBlock", "GraphError", "IO", "IndexingError",
+    "InvalidDataType", "Jitted", "Kernel", "KernelError", "KernelFunction", "LaunchConfig", "Layout", "LayoutOverflow",
+    "LazyBuffer", "LimitError", "Line", "LoopResult", "MemoryOrder", "MessageError", "Mx", "Op", "OutOfMemoryError",
+    "Output", "OutputView", "Ownership", "ParamsConv1D", "ParamsConv2D", "ParamsConvTranspose1D",
+    "ParamsConvTranspose2D", "Program", "RangeError", "RankMismatch", "ReduceOp", "SType", "SessionError", "ShapeError",
+    "Stats", "Storage", "StorageError", "StorageOutOfBounds", "TensorBuffer", "TensorDescriptor", "TensorDevice",
+    "TensorError", "TensorView", "TensorwireError", "Thread", "TracingError", "TransportError", "UnaryOp",
+    "UnknownHandleError", "UnknownNameError", "UnknownOpError", "UnsupportedError", "VersionError", "__version__",
+    "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin", "asarray", "asin", "asinh", "astype",
+    "atan", "atan2", "atanh", "bfloat16", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "ceil", "clip", "complex128", "complex64", "concat",
+    "concatenate", "connect", "copysign", "cos", "cosh", "default_device", "divide", "e", "empty", "empty_like",
+    "equal", "exp", "expand_dims", "explain", "expm1", "eye", "fetch", "fetch_async", "flip", "float16", "float32",
     "float64", "float8_e4m3fn", "floor", "floor_divide", "full", "full_like", "greater", "greater_equal", "hypot",
-    "inf", "int16", "int32", "int64", "int8", "isfinite", "isinf", "isnan", "kernel", "less", "less_equal", "linspace",
-    "load_safetensors", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "moveaxis", "multiply",
-    "nan", "negative", "newaxis", "nn", "not_equal", "ones", "ones_like", "permute_dims", "pi", "positive", "pow",
-    "prod", "realize", "reciprocal", "remainder", "reshape", "round", "sign", "signbit", "sin", "sinh", "special",
-    "split", "sqrt", "square", "squeeze", "ssa", "stack", "std", "subtract", "sum", "swapaxes", "take", "tan", "tanh",
-    "top_k", "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unstack", "var", "where", "zeros",
-    "zeros_like",
+    "inf", "int16", "int32", "int64", "int8", "isfinite", "isinf", "isnan", "jit", "kernel", "less", "less_equal",
+    "linspace", "load_safetensors", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "loop", "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum",
+    "moveaxis", "multiply", "nan", "negative", "newaxis", "nn", "not_equal", "ones", "ones_like", "permute_dims", "pi",
+    "positive", "pow", "prod", "realize", "realize_async", "reciprocal", "remainder", "reshape", "round", "sign",
+    "signbit", "sin", "sinh", "special", "split", "sqrt", "square", "squeeze", "ssa", "stack", "std", "subtract", "sum",
+    "swapaxes", "take", "tan", "tanh", "top_k", "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8",
+    "unstack", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip

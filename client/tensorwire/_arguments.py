@@ -19,9 +19,12 @@ from tensorwire_schemas.errors import (
     RangeError,
     ShapeError,
     TensorwireError,
+    TracingError,
     quoted,
 )
 from tensorwire_schemas.layout import Layout, Shape, checked_size
+
+from ._tracers import concrete
 
 Axes: TypeAlias = int | Sequence[int]
 
@@ -31,6 +34,8 @@ _LARGEST = {dtype: float(ml_dtypes.finfo(dtype).max) for dtype in FLOATS}  # typ
 def integer(value: object) -> int:
     try:
         return int(plain(operator.index(value)))  # type: ignore[arg-type]
+    except TracingError:
+        raise
     except TypeError:
         raise DTypeError(f"expected an integer, not {quoted(value)}") from None
 
@@ -91,6 +96,7 @@ def pair(value: Axes) -> Shape:
 
 def plain(value: Any) -> Any:
     """Any param, as it travels."""
+    value = concrete(value)
     if isinstance(value, list | tuple):
         return tuple(map(plain, value))
     if isinstance(value, np.dtype | type):
@@ -114,7 +120,7 @@ def member(kind: type[StrEnum], value: object) -> str:
 
 def exact(value: Any, dtype: DType) -> Any:
     """A number for a tensor of that dtype, as a Python number. For integers it must be whole."""
-    number = value.item() if isinstance(value, np.generic) else value
+    number = value.item() if isinstance(value, np.generic) else concrete(value)
     if not isinstance(number, int | float | complex):
         raise DTypeError(f"expected a number, not {quoted(value)}")
     if dtype.kind not in "iub":

@@ -1,7 +1,7 @@
 """The array type."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -14,8 +14,9 @@ from tensorwire_schemas.enums import MemoryOrder
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError
 from tensorwire_schemas.layout import Layout, Shape
 
-from . import _elementwise, _indexing, _manipulation, _record, _reductions, _ug
+from . import _elementwise, _indexing, _manipulation, _reading, _record, _reductions, _ug
 from ._arguments import Axes
+from ._tracers import TRACING, tracing_tape
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -126,6 +127,17 @@ class LazyBuffer:
         realize(self)
         return self
 
+    def numpy_async(self) -> Coroutine[Any, Any, Array]:
+        """`numpy`, to await. It takes the value that the array has at this call. `await x` is short for it."""
+        return _reading.start([self], "numpy_async", True, lambda arrays: arrays[0])
+
+    def __await__(self) -> Generator[Any, None, Array]:
+        return self.numpy_async().__await__()
+
+    def realize_async(self) -> Coroutine[Any, Any, "LazyBuffer"]:
+        """`realize`, to await."""
+        return _reading.start([self], "realize_async", False, lambda _: self)
+
     def item(self) -> Any:
         """The only element, as a Python number."""
         if self.size != 1:
@@ -175,7 +187,7 @@ class LazyBuffer:
 
     def __repr__(self) -> str:
         """Shows the elements of a small array, and downloads nothing of a large one."""
-        if self.size > _PRINTED or self.device._link.ended:
+        if self.size > _PRINTED or type(self._cell) is not _record.Cell or tracing_tape() or self.device._link.ended:
             return f"LazyBuffer(shape={self.shape}, dtype={self.dtype})"
         return f"LazyBuffer({np.array2string(self.numpy(), separator=', ', prefix='LazyBuffer(')}, dtype={self.dtype})"
 
@@ -287,6 +299,8 @@ def realize(*arrays: LazyBuffer) -> None:
     """Computes the arrays and keeps them on the device. Returns when that is done, or raises their error."""
     if not all(type(x) is LazyBuffer for x in arrays):
         raise DTypeError("realize takes LazyBuffers; for a list of them, call realize(*arrays)")
+    if TRACING and tracing_tape():
+        return  # a program's values are computed when it is called
     for device in dict.fromkeys([x._cell.device for x in arrays]):
         cells = [x._cell for x in arrays if x._cell.device is device]
         device._link.run(lambda tape: [tape.value(cell.handle) for cell in cells], False)  # noqa: B023

@@ -15,6 +15,7 @@ from . import _record
 from ._arguments import Axes, dtype_name, host_array, integer, integers, numpy_dtype, optional_integer
 from ._array import LazyBuffer, Operand
 from ._device import Device, default_device
+from ._tracers import TRACING, assume, is_traced, tracing_tape
 
 
 def asarray(
@@ -25,6 +26,9 @@ def asarray(
     A large array has reached the server when this returns. One on another device travels through this client.
     """
     target = None if dtype is None else numpy_dtype(dtype)
+    tape = tracing_tape() if TRACING else None
+    if tape is not None and device is not None:
+        tape.prefer(device)
     here = type(obj) is LazyBuffer and device in (None, obj.device)
     if here and not copy and (target is None or target == obj.dtype):
         return obj  # type: ignore[no-any-return]
@@ -32,7 +36,7 @@ def asarray(
         raise ArgumentError("this array cannot be made without a copy")
     if here:
         return _record.apply("astype", (obj,), {"dtype": dtype_name(obj.dtype if target is None else target)})
-    return _record.upload(host_array(obj, target), target, device or default_device())
+    return _record.from_host(obj, target, device or (default_device() if tape is None else tape.root.device))
 
 
 def full(
@@ -88,9 +92,11 @@ def arange(
     device: Device | None = None,
 ) -> LazyBuffer:
     """start, start + step, ... up to but not including stop. With one number, from 0 to that."""
-    start, stop, step = (
-        np.asarray(number).item() for number in ((0, start, step) if stop is None else (start, stop, step))
-    )
+    start, stop, step = (0, start, assume(step)) if stop is None else (start, stop, assume(step))
+    if is_traced(start) and all([isinstance(number, int) for number in (start, stop, step)]):
+        values = arange(0, assume(stop - start), step, device=device) + start  # the trace is tied to its length alone
+        return values if dtype is None else values.astype(dtype, copy=False)
+    start, stop, step = (np.asarray(number).item() for number in (start, stop, step))
     if step == 0 or not math.isfinite(stop - start + step):
         raise ArgumentError(f"cannot count from {start} to {stop} in steps of {step}")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):

@@ -6,6 +6,7 @@ import ipaddress
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,9 +25,11 @@ from ._arguments import plain
 from ._carriers import error_of
 from ._embedded import EmbeddedServer
 from ._link import Link
+from ._tracers import refuse_while_tracing, tracing_tape
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
+    from ._programs import Program
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +85,7 @@ class Device:
 
     def save(self, name: str, x: "LazyBuffer") -> None:
         """Stores the present value of `x` on the server's disk, under a name that outlives this client."""
+        refuse_while_tracing("save an array")
         _record.common_device([x], self)
         value = x.copy()
         self._link.flush()
@@ -92,7 +96,8 @@ class Device:
         cell = _record.Cell(self, self._link.new_handle(), _record.UNKNOWN)
         dtype, shape = self._link.ask({"type": "load", "name": name, "handle": cell.handle})
         cell.spec = Spec(as_dtype(dtype), shape)
-        return _array.LazyBuffer(cell, cell.spec)
+        loaded = _array.LazyBuffer(cell, cell.spec)
+        return loaded.copy() if tracing_tape() else loaded  # each call of a trace must have one of its own
 
     def delete(self, name: str) -> None:
         """Removes a named tensor. Arrays that were loaded from it keep their values."""
@@ -101,6 +106,29 @@ class Device:
     def names(self) -> list[str]:
         """The names of the stored tensors."""
         return list(self._link.ask({"type": "names"}))
+
+    def save_program(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        """Stores a function on the server's disk, with the present values of the arrays that it closes over.
+
+        It is traced on the example arguments, and not run. Calls give arrays of the same types, and ints and floats.
+        """
+        from ._programs import save  # it needs the array class, which needs this one
+
+        save(self, name, function, args, kwargs)
+
+    def load_program(self, name: str) -> "Program":
+        """A named program, to call as a function. It stays as it is now, whatever happens to the name."""
+        from ._programs import load
+
+        return load(self, name)
+
+    def delete_program(self, name: str) -> None:
+        """Removes a named program. Those who have loaded it can still call it."""
+        self._link.ask({"type": "delete_program", "name": name})
+
+    def programs(self) -> list[str]:
+        """The names of the stored programs."""
+        return list(self._link.ask({"type": "programs"}))
 
     def call(self, op: str, /, *operands: "Operand", **params: Any) -> "LazyBuffer | tuple[LazyBuffer, ...]":
         """Records any op that the server lists, such as one that its operator installed. A bundle gives a tuple.
@@ -126,16 +154,22 @@ _earlier: list[weakref.ref[Device]] = []
 _choosing = threading.RLock()
 
 
+def present_default() -> Device | None:
+    """The default device, if there is one without connecting."""
+    global _default
+    with _choosing:
+        while _earlier and (_default is None or _default._link.ended):
+            _default = _earlier.pop()()
+        return None if _default is None or _default._link.ended else _default
+
+
 def default_device() -> Device:
     """The newest device that is still open. If there is none, this connects as `connect()` does."""
-    global _default
     device = _default
     if device is not None and device._link.ended is None:
         return device
     with _choosing:
-        while _earlier and (_default is None or _default._link.ended):
-            _default = _earlier.pop()()
-        return connect() if _default is None or _default._link.ended else _default
+        return present_default() or connect()
 
 
 def _loopback_address(host: str) -> str | None:

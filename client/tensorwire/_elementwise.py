@@ -12,6 +12,7 @@ from tensorwire_schemas.ops import OPS
 
 from . import _array, _record
 from ._arguments import numpy_dtype
+from ._tracers import Scalar, varies
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -104,12 +105,17 @@ remainder = _binary("remainder")
 subtract = _binary("subtract")
 
 
+def _kind(x: object) -> type:
+    """Its type; or for a traced number that can be compared, the type that it stands for."""
+    return x.__class__ if type(x) is Scalar and not varies(x) else type(x)
+
+
 def pow(x1: Operand, x2: Operand, /) -> LazyBuffer:
     """x1 ** x2. A negative power of an integer is an error."""
     # Numbers travel apart from the graph, so only this end can turn the usual powers into cheaper ops.
-    if type(x1) is _array.LazyBuffer and x1.dtype != BOOL and type(x2) in (int, float):
+    if type(x1) is _array.LazyBuffer and x1.dtype != BOOL and (kind := _kind(x2)) in (int, float):
         floating = x1.dtype in FLOATS
-        if x2 in (2, 3, 4) and (floating or type(x2) is int):
+        if x2 in (2, 3, 4) and (floating or kind is int):
             squared = x1 * x1
             return squared if x2 == 2 else squared * (x1 if x2 == 3 else squared)
         if floating and x2 in (0.5, -1):
@@ -126,7 +132,8 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
     """x, limited to the range from min to max."""
     if (dtype := getattr(x, "dtype", None)) in INTEGERS:  # a limit beyond the dtype's range has no effect
         low, high = integer_range(dtype)
-        min, max = None if type(min) is int and min <= low else min, None if type(max) is int and max >= high else max
+        min = None if _kind(min) is int and min <= low else min  # type: ignore[operator]
+        max = None if _kind(max) is int and max >= high else max  # type: ignore[operator]
     result = _record.apply("copy", (x,)) if min is None else maximum(x, min)
     return result if max is None else minimum(result, max)
 

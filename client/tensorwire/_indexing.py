@@ -9,11 +9,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tensorwire_schemas.dtypes import BOOL, INTEGERS
-from tensorwire_schemas.errors import ArgumentError, DTypeError, IndexingError, RangeError, ShapeError, quoted
+from tensorwire_schemas.errors import (
+    ArgumentError,
+    DTypeError,
+    IndexingError,
+    RangeError,
+    ShapeError,
+    TensorwireError,
+    quoted,
+)
 from tensorwire_schemas.layout import Layout, broadcast_shapes, checked_size
 
 from . import _array, _elementwise, _manipulation, _record
-from ._arguments import host_array
+from ._tracers import TRACING, Scalar, assume, example, holds_scalars, step, tracing_tape
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
@@ -24,6 +32,9 @@ def _parse(key: Any, rank: int) -> list[Any]:
     parts = []
     for part in key if type(key) is tuple else (key,):
         if not (type(part) in (int, slice, _array.LazyBuffer) or part is None or part is ...):
+            if TRACING and (traced := _traced_part(part)) is not None:
+                parts.append(traced)
+                continue
             array = np.asarray(part)
             if array.dtype.kind in "iu" and not array.shape:
                 part = operator.index(array)
@@ -37,10 +48,36 @@ def _parse(key: Any, rank: int) -> list[Any]:
             raise IndexingError(f"an index array must hold integers or booleans, not {part.dtype}")
         parts.append(part)
     # NumPy's reductions give scalars, and a scalar index gives a view. One that picks a single element need not wait.
+    if TRACING and tracing_tape():  # which cannot wait for a value, so there it gives a copy, as a 0-d array does
+        return parts
     remote = [type(part) is _array.LazyBuffer and part._is_scalar() and part.dtype != BOOL for part in parts]
     if any(remote) and not (len(parts) == rank and all(r or type(part) is int for r, part in zip(remote, parts))):
         return [int(part) if scalar else part for scalar, part in zip(remote, parts)]
     return parts
+
+
+def _traced_part(part: Any) -> Any:
+    """An integer, or an array of them, if the part is made of integers that may change from call to call."""
+    tape = tracing_tape()
+    if tape is None or not holds_scalars(part):
+        return None
+    if type(part) is Scalar:
+        return part if part.kind == "int" else None
+    return tape.assembled(part, None, None) if all([type(example(x)) is int for x in part]) else None
+
+
+def _traced_slice(part: slice, size: int, stride: int) -> tuple[int, int, Any]:
+    """The length and the stride, which a trace is tied to, and the offset, which may change from call to call."""
+    start, stop, by = [
+        x if x is None or type(x) is Scalar else operator.index(x) for x in (part.start, part.stop, assume(part.step))
+    ]
+    (count,), (result,), _ = Layout((size,), (stride,)).slice(0, slice(example(start), example(stop), by))
+    by = max(-size - 1, min(by or 1, size + 1))
+    ends = [
+        end if type(end) is Scalar else default if end is None else max(-size - 1, min(end, size))
+        for end, default in zip((start, stop), (0, size) if by > 0 else (size, -size - 1))
+    ]
+    return count, result, step("slice", *ends, by, size, count) * stride
 
 
 def _is_array(part: Any) -> bool:
@@ -70,7 +107,15 @@ def _select(layout: Layout, parts: list[Any]) -> tuple[Layout, list[tuple[int, A
             axis += 1
         elif type(part) is slice:
             try:
-                (count,), (stride,), offset = Layout((old_shape[axis],), (old_strides[axis],), offset).slice(0, part)
+                if type(part.start) is Scalar or type(part.stop) is Scalar:
+                    count, stride, moved = _traced_slice(part, old_shape[axis], old_strides[axis])
+                    offset += moved
+                else:
+                    (count,), (stride,), offset = Layout((old_shape[axis],), (old_strides[axis],), offset).slice(
+                        0, part
+                    )
+            except TensorwireError:
+                raise
             except (TypeError, ValueError) as error:
                 raise (DTypeError if isinstance(error, TypeError) else ArgumentError)(str(error)) from None
             shape.append(count)
@@ -79,6 +124,10 @@ def _select(layout: Layout, parts: list[Any]) -> tuple[Layout, list[tuple[int, A
         elif part is None:
             shape.append(1)
             strides.append(0)
+        elif type(part) is Scalar:
+            _check(example(part), old_shape[axis], axis)
+            offset += step("index", part, old_shape[axis]) * old_strides[axis]
+            axis += 1
         else:
             end = axis + (len(old_shape) - taken if part is ... else part.ndim if part.dtype == BOOL else 1)
             if part is not ...:
@@ -124,7 +173,7 @@ def _lookup(view: LazyBuffer, parts: list[Any], arrays: list[tuple[int, Any]]) -
         axes += range(axis, axis + len(found))
         indices += found
     # NumPy leaves the new axes in place if the arrays and integers stand together, and else puts them first.
-    together = [i for i, part in enumerate(parts) if type(part) is int or _is_array(part)]
+    together = [i for i, part in enumerate(parts) if type(part) in (int, Scalar) or _is_array(part)]
     place = axes[0] if together[-1] - together[0] == len(together) - 1 else 0
     moved = _manipulation.moveaxis(view, axes, range(place, place + len(axes)))
     try:
@@ -158,13 +207,18 @@ def read(x: LazyBuffer, key: Any) -> LazyBuffer:
 
 def assignable(values: Any, x: LazyBuffer) -> LazyBuffer | bool | int | float:
     """Values for x's elements. As in NumPy, a Python number must fit an integer dtype."""
-    if type(values) is float and x.dtype in INTEGERS:
-        if not math.isfinite(values):
-            raise RangeError(f"{values} does not fit {x.dtype}")
-        return int(values)
-    if type(values) in (_array.LazyBuffer, bool, float) or (type(values) is int and abs(values) < 1 << 63):
+    if type(number := example(values)) is float and x.dtype in INTEGERS:
+        if not math.isfinite(number):
+            raise RangeError(f"{number} does not fit {x.dtype}")
+        return math.trunc(values)  # type: ignore[no-any-return]
+    if type(values) in (_array.LazyBuffer, bool, float, Scalar) or (type(values) is int and abs(values) < 1 << 63):
         return values  # type: ignore[no-any-return]
-    return _record.upload(host_array(values, x.dtype), x.dtype, x.device)
+    return _record.from_host(values, x.dtype, x.device)
+
+
+def _same_place(a: Layout, b: Layout) -> bool:
+    """Traced offsets are not compared, which would tie the trace to the answer."""
+    return a[:2] == b[:2] and (a.offset is b.offset or (type(a.offset) is type(b.offset) is int and a == b))
 
 
 def write(x: LazyBuffer, key: Any, values: Any) -> None:
@@ -172,7 +226,7 @@ def write(x: LazyBuffer, key: Any, values: Any) -> None:
     layout, arrays = _select(x.layout(), parts)
     target = _record.view(x, layout)
     own = type(values) is _array.LazyBuffer and values._cell is x._cell and not arrays and not x._frozen
-    if own and (values.dtype, values.layout()) == (x.dtype, target.layout()):
+    if own and values.dtype == x.dtype and _same_place(values.layout(), target.layout()):
         return  # the second half of `x[i] += 1`
     values = assignable(values, x)
     if not arrays:

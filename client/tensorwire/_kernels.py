@@ -20,6 +20,7 @@ from ._arguments import Axes, integer, integers
 from ._erased import IO, ErasedTensor, Memory
 from ._lines import LEFT_EARLY, Listing
 from ._thread import Thread
+from ._tracers import TRACING, all_concrete
 from .ssa import Kernel
 
 if TYPE_CHECKING:
@@ -109,6 +110,7 @@ class Launch(NamedTuple):
 
     def kernel(self, *operands: Any, **constants: Any) -> Kernel:
         """The instructions that a call with these arguments would send."""
+        constants = {name: all_concrete(value) for name, value in constants.items()} if TRACING else constants
         if strays := [name for name, value in constants.items() if not isinstance(value, Hashable)]:
             raise KernelError(f"the constant {strays[0]} must be hashable; for a list, pass a tuple")
         traced = self.function._traced(self.block_dim, tuple(map(_describe, operands)), repr(constants), **constants)

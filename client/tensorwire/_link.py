@@ -12,15 +12,22 @@ from typing import Any
 import httpx
 
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.dtypes import Array
+from tensorwire_schemas.dtypes import NAMES, Array
 from tensorwire_schemas.errors import SessionError, TensorwireError, from_problem
 from tensorwire_schemas.messages import Welcome, parse_request
 
+from ._background import Background
 from ._channel import Channel, Request
 from ._embedded import EmbeddedServer
-from ._tape import Tape
+from ._tape import FULL_NODES, StoredProgram, Tape
+from ._tracers import TRACING, refuse_while_tracing
+
+Wanted = Callable[[Tape], Sequence[int]]
+"""Adds to a tape, and gives, the nodes that a read is about."""
 
 _REMEMBERED_FAILURES = 10_000
+_LONGEST_TAPE = 8 * FULL_NODES
+_CALLED_TOGETHER = 256
 
 _open: set["Link"] = set()
 
@@ -38,25 +45,78 @@ class Link:
         self.ended: str | None = None
         """Why it can no longer be used."""
         self.abandoned = False
+        self.background = Background(self)
         self._http = http
         self._embedded = embedded
         self._talking = threading.RLock()
         self._held_back: list[int] = []
         """Freed handles that the tape still mentions."""
         self._last_request = time.monotonic()
-        self._failure_lines: dict[tuple[int, int], str] = {}
+        self._failure_lines: dict[tuple[int, int | str], str] = {}
         _open.add(self)
         threading.Thread(
             target=self._keep_alive, args=(welcome.lease_seconds / 3,), name="tensorwire", daemon=True
         ).start()
 
-    def run(self, wanted: Callable[[Tape], Sequence[int]], fetch: bool) -> list[Array]:
-        """Sends the tape, and waits. `wanted` adds and gives the nodes to fetch, or only to check for errors."""
+    def run(self, wanted: Wanted, fetch: bool) -> list[Array]:
+        """Sends the tape, and waits. The wanted nodes are fetched, or only checked for errors."""
+        if TRACING:
+            refuse_while_tracing()
         with self._talking:
             request = self._cut(wanted, fetch)
             self.channel.round_trips += 1
             self._wait(request)
         return request.arrays
+
+    def run_each(self, reads: Sequence[tuple[Wanted, bool]]) -> list[list[Array] | Exception]:
+        """`run` for each, in one round trip. Gives each one's arrays, or its error."""
+        requests: list[Request] = []
+        outcomes: list[list[Array] | Exception] = []
+        with self._talking:
+            try:
+                for read in reads:
+                    requests.append(self._cut(*read))
+                    requests[-1].wanted = True
+                self.channel.round_trips += bool(requests)
+                self.channel.drain()
+            except Exception as error:
+                for request in requests:
+                    request.wanted, request.arrays = False, []
+                return [error] * len(reads)
+            for request in requests:
+                try:
+                    self._reply(request)
+                    outcomes.append(request.arrays)
+                except TensorwireError as error:
+                    outcomes.append(error.at(error.node))
+        return outcomes
+
+    def explain(self, wanted: Wanted) -> Any:
+        """Asks about the request that `run` would send, and leaves the tape as it is."""
+        with self._talking:
+            with self.recording:
+                tape, freed = self.tape.copy(), self._held_back + self.freed
+            header = tape.header(freed, wanted(tape), ())
+            header = {key: tuple(value) if type(value) is list else value for key, value in header.items()}
+            uploads = tuple([(NAMES[spec.dtype], spec.shape) for spec, _ in tape.tensors])
+            return self.ask({**header, "type": "explain", "dying": header["free"], "uploads": uploads})
+
+    def make_room(self, program: StoredProgram) -> None:
+        """Before a call. Small programs share a request and fuse; a larger one has its own, so that one plan serves."""
+        calls = self.tape.calls
+        size = program.size + (calls.size if calls else 0)
+        if size > _LONGEST_TAPE:
+            self.flush()
+        elif calls and size > _CALLED_TOGETHER:
+            self.relieve()
+
+    def relieve(self) -> None:
+        """`flush`, unless that would wait for another thread's read and the tape still has room."""
+        if self._talking.acquire(blocking=len(self.tape.nodes) > _LONGEST_TAPE):
+            try:
+                self.flush()
+            finally:
+                self._talking.release()
 
     def flush(self) -> None:
         """Sends the tape without waiting for it."""
@@ -65,8 +125,8 @@ class Link:
                 self._cut(lambda _: (), False)
                 self.channel.exchange(None)
 
-    def _cut(self, wanted: Callable[[Tape], Sequence[int]], fetch: bool) -> Request:
-        self._check_open()
+    def _cut(self, wanted: Wanted, fetch: bool) -> Request:
+        self.check_open()
         with self.recording:
             tape, fresh = self.tape, Tape()
             try:
@@ -86,7 +146,7 @@ class Link:
         """Makes a request that does not need the tape, and gives the value of its reply."""
         parse_request(header)  # a request that cannot be encoded would hold up all that follow
         with self._talking:
-            self._check_open()
+            self.check_open()
             with self.recording:
                 freed, tape = self.freed[:], self.tape
                 held = {handle for handle in freed if handle in tape.made or handle in tape.positions}
@@ -116,6 +176,9 @@ class Link:
         except BaseException:
             request.wanted, request.arrays = False, []
             raise
+        return self._reply(request)
+
+    def _reply(self, request: Request) -> dict[str, Any]:
         self._last_request = time.monotonic()
         reply = request.reply
         assert reply is not None
@@ -127,7 +190,7 @@ class Link:
         """An error is raised at a later read, when its tape is gone, so this keeps the line that made it."""
         assert request.reply is not None
         for node in request.reply["failed"]:
-            if site := request.note.sites.get(node):
+            if site := request.note.site(node):
                 code, offset = site
                 line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
                 self._failure_lines[request.number, node] = f"{code.co_filename}:{line}"
@@ -135,11 +198,11 @@ class Link:
                 del self._failure_lines[next(iter(self._failure_lines))]
 
     def _located(self, error: TensorwireError) -> TensorwireError:
-        if isinstance(error.node, int) and (line := self._failure_lines.get((error.request or 0, error.node))):
+        if error.node is not None and (line := self._failure_lines.get((error.request or 0, error.node))):
             return type(error)(f"{error} (the op was called at {line})", node=error.node, request=error.request)
         return error
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self.ended is not None:
             raise SessionError(self.ended)
 
@@ -153,6 +216,7 @@ class Link:
             if due and self._talking.acquire(blocking=False):
                 try:
                     with contextlib.suppress(TensorwireError):  # the user's next call meets it, and can act on it
+                        self.check_open()
                         self.channel.drain()  # first, so that pings do not queue up while the server is away
                         self.ask({"type": "ping"}, counted=False)
                 finally:

@@ -4,6 +4,7 @@ A `Cell` holds a value, which never changes, and an array is a view of a cell. A
 that results from it, and puts that in the cell.
 """
 
+import math
 import sys
 import weakref
 from collections.abc import Sequence
@@ -33,7 +34,8 @@ from tensorwire_schemas.trace import scalar_kind
 
 from . import _array, _device
 from ._arguments import host_array
-from ._tape import FULL_NODES, Site, Tape, region
+from ._tape import FULL_NODES, Site, StoredProgram, Tape, region
+from ._tracers import TRACING, Scalar, holds_scalars, tracing_tape
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
@@ -68,11 +70,17 @@ def common_device(operands: Sequence[object], device: "Device | None" = None) ->
             if device is None:
                 device = operand._cell.device
             elif operand._cell.device is not device:
+                if traced := tracing_tape():
+                    return traced.common_device(operands)
                 raise ArgumentError(
                     f"the arrays are on two connections, {device} and {operand._cell.device}; "
                     "move one with tw.asarray(x, device=...)"
                 )
-    return device or _device.default_device()
+    return device or _default_device()
+
+
+def _default_device() -> "Device":
+    return traced.root.device if TRACING and (traced := tracing_tape()) else _device.default_device()
 
 
 def _prepare(operands: Sequence[Any], device: "Device | None") -> tuple["Device", Sequence[Any], list[Spec | str]]:
@@ -90,12 +98,14 @@ def _prepare(operands: Sequence[Any], device: "Device | None") -> tuple["Device"
             types.append("int")
         elif kind is bool:
             types.append("bool")
+        elif kind is Scalar:
+            types.append(operand.kind)
         else:
             device = common_device(operands, device)
             operand = _unusual(operand, operands, device)
             prepared = [*prepared[: len(types)], operand, *prepared[len(types) + 1 :]]
             types.append(scalar_kind(operand) if kind is int else operand._spec)
-    return device or _device.default_device(), prepared, types
+    return device or _default_device(), prepared, types
 
 
 def _unusual(operand: Any, operands: Sequence[Any], device: "Device") -> Any:
@@ -104,10 +114,17 @@ def _unusual(operand: Any, operands: Sequence[Any], device: "Device") -> Any:
         return float(operand) if inexact and not 0 < operand < 1 << 64 else operand
     if type(operand) is complex:
         return upload(np.asarray(operand), promote(COMPLEX64, *inexact) if inexact else COMPLEX128, device)
-    return upload(host_array(operand), None, device)
+    return from_host(operand, None, device)
 
 
-def _check_numbers(op: str, signature: Signature, operands: Sequence[Any]) -> None:
+def from_host(obj: Any, dtype: DType | None, device: "Device") -> "LazyBuffer":
+    """An array of anything that NumPy takes."""
+    if TRACING and holds_scalars(obj) and (traced := tracing_tape()):
+        return traced.assembled(obj, dtype, device)
+    return upload(host_array(obj, dtype), dtype, device)
+
+
+def check_numbers(op: str, signature: Signature, operands: Sequence[Any]) -> None:
     for bound in signature.bounds:
         if not bound.low <= operands[bound.slot] <= bound.high:
             raise bound.error(operands[bound.slot]).at(None, op)
@@ -115,7 +132,7 @@ def _check_numbers(op: str, signature: Signature, operands: Sequence[Any]) -> No
 
 def as_array(x: Any) -> "LazyBuffer":
     """For a function that gives a view: anything but an array is uploaded."""
-    return x if type(x) is _array.LazyBuffer else upload(host_array(x), None, _device.default_device())
+    return x if type(x) is _array.LazyBuffer else from_host(x, None, _default_device())
 
 
 def position(tape: Tape, x: "LazyBuffer") -> int:
@@ -126,7 +143,7 @@ def position(tape: Tape, x: "LazyBuffer") -> int:
     return tape.view(cell.handle, cell.spec, x._spec.dtype, x._layout)
 
 
-def _site() -> Site:
+def site() -> Site:
     frame = sys._getframe(3)
     while frame.f_globals.get("__package__") == __package__ and frame.f_back is not None:
         frame = frame.f_back
@@ -139,8 +156,10 @@ def apply(
     """Records an op. Errors of shape and dtype are raised here. Params are hashable, and as they travel."""
     device, operands, types = _prepare(operands, device)
     signature = (infer if op in OPS else device._infer)(op, tuple(params.items()) if params else (), *types)
+    if TRACING and (traced := tracing_tape()):
+        return traced.apply(op, operands, params, signature, device)
     if signature.bounds:
-        _check_numbers(op, signature, operands)
+        check_numbers(op, signature, operands)
     spec = signature.result
     link = device._link
     with link.recording:
@@ -155,11 +174,11 @@ def apply(
             tape.repair()
             raise
         cell = Cell(device, link.new_handle(), spec, op)
-        tape.made[cell.handle], tape.sites[node] = node, _site()
+        tape.made[cell.handle], tape.sites[node] = node, site()
         if signature.size > _LARGE:
             tape.large.append(weakref.ref(cell))
     if node >= FULL_NODES and tape.full():
-        link.flush()
+        link.relieve()
     return _array.LazyBuffer(cell, spec)
 
 
@@ -184,7 +203,9 @@ def write(target: "LazyBuffer", values: Any, origin: str = "update") -> None:
     cell, dtype, layout = target._cell, target.dtype, target.layout()
     _, (values,), (kind,) = _prepare([values], cell.device)
     signature = infer("update", tuple(region(cell.spec, dtype, layout).items()), cell.spec, kind, "int")
-    _check_numbers("update", signature, [None, values, layout.offset])
+    if TRACING and (traced := tracing_tape()):
+        return traced.write(target, values, signature, origin)
+    check_numbers("update", signature, [None, values, layout.offset])
     link = cell.device._link
     with link.recording:
         tape = link.tape
@@ -195,17 +216,55 @@ def write(target: "LazyBuffer", values: Any, origin: str = "update") -> None:
             tape.repair()
             raise
         handle = link.new_handle()
-        tape.made[handle], tape.sites[node] = node, _site()
+        tape.made[handle], tape.sites[node] = node, site()
         old, cell.handle, cell.origin = cell.handle, handle, origin
         link.freed.append(old)
     if node >= FULL_NODES and tape.full():
-        link.flush()
+        link.relieve()
+
+
+def call(
+    device: "Device",
+    program: StoredProgram,
+    cells: Sequence[Cell],
+    numbers: Sequence[tuple[float, str]],
+    made: Sequence[tuple[Spec, str]],
+    written: Sequence[tuple[int, str]],
+) -> list[Cell]:
+    """Records a call on distinct cells, and on numbers of those kinds. Gives the cells that it makes.
+
+    The program's results are the values of those, and then of the given cells that it writes. Each has an origin.
+    """
+    link = device._link
+    with link.recording:
+        tape = link.tape
+        try:
+            inputs = tape.values([cell.handle for cell in cells])
+            node = tape.call(program, inputs + [tape.number(*number) for number in numbers])
+        except BaseException:
+            tape.repair()
+            raise
+        tape.sites[node] = site()
+        handles = [link.new_handle() for _ in range(len(made) + len(written))]
+        results = [Cell(device, handle, *each) for handle, each in zip(handles, made)]
+        for index, handle in enumerate(handles):
+            tape.made[handle] = tape.add(("result", (node,), {"index": index}))
+        for handle, (index, origin) in zip(handles[len(made) :], written):
+            cell = cells[index]
+            old, cell.handle, cell.origin = cell.handle, handle, origin
+            link.freed.append(old)
+        tape.large += [weakref.ref(cell) for cell in results if math.prod(cell.spec.shape) > _LARGE]
+    if node >= FULL_NODES and tape.full():
+        link.relieve()
+    return results
 
 
 def upload(array: Array, dtype: DType | None, device: "Device") -> "LazyBuffer":
     """Takes the array's present contents: a small one is copied onto the tape, and a large one is sent now."""
     link = device._link
     spec = Spec(as_dtype(array.dtype) if dtype is None else dtype, array.shape)
+    if TRACING and (traced := tracing_tape()):
+        return traced.constant(spec, array, device)
     cell = Cell(device, link.new_handle(), spec)
     if spec.nbytes > SMALL_BYTES:
         link.release_inputs()
@@ -219,8 +278,10 @@ def upload(array: Array, dtype: DType | None, device: "Device") -> "LazyBuffer":
         except BaseException:
             tape.repair()
             raise
-    if (node >= FULL_NODES and tape.full()) or tape.uploaded >= _MAX_UPLOADED:
+    if tape.uploaded >= _MAX_UPLOADED:
         link.flush()
+    elif node >= FULL_NODES and tape.full():
+        link.relieve()
     return _array.LazyBuffer(cell, spec)
 
 

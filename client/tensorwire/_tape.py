@@ -1,8 +1,9 @@
 """The ops that a client has recorded and not yet sent."""
 
+import copy
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -10,6 +11,7 @@ from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import NAMES, Array, DType
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.layout import Layout
+from tensorwire_schemas.program import digest
 
 Site = tuple[CodeType, int]
 """Where the user's program was: its code, and the offset of an instruction. The line is looked up on failure."""
@@ -27,10 +29,42 @@ def region(base: Spec, dtype: DType, layout: Layout) -> dict[str, Any]:
     return params if dtype == base.dtype else params | {"dtype": NAMES[dtype]}
 
 
+class StoredProgram:
+    """The only owner of a program's handle. Its bytes travel with the first tape that calls it."""
+
+    __slots__ = ("_freed", "handle", "params", "sites", "size", "unsent")
+
+    def __init__(self, handle: int, freed: list[int], program: bytes, size: int, sites: Mapping[str, Site]) -> None:
+        self.handle = handle
+        self._freed = freed
+        self.unsent: bytes | None = program
+        self.params = {"program": digest(program)}
+        self.size = size
+        """Its nodes."""
+        self.sites = sites
+        """By a node's path."""
+
+    def __del__(self) -> None:
+        self._freed.append(self.handle)
+
+
+class Calls:
+    """The calls on a tape."""
+
+    __slots__ = ("by_node", "programs", "size")
+
+    def __init__(self) -> None:
+        self.by_node: dict[int, StoredProgram] = {}
+        self.programs: dict[int, bytes | None] = {}
+        self.size = 0
+        """The nodes that they stand for."""
+
+
 class Tape:
     """A graph under construction. Its methods give the position of the node that they add or find."""
 
     __slots__ = (
+        "calls",
         "floats",
         "handles",
         "ints",
@@ -59,6 +93,20 @@ class Tape:
         self.sites: dict[int, Site] = {}
         self.large: list[weakref.ref[object]] = []
         """The cells of the large values that it computes."""
+        self.calls: Calls | None = None
+
+    def copy(self) -> "Tape":
+        """One to add nodes to, which leaves this one as it is."""
+        other = Tape()
+        for name in self.__slots__:
+            setattr(other, name, copy.copy(getattr(self, name)))
+        return other
+
+    def site(self, node: int | str) -> Site | None:
+        """Where a node was recorded. A path leads into a call, whose own site stands for what it does not know."""
+        head, _, path = str(node).partition("/")
+        inside = self.calls.by_node[int(head)].sites.get(path) if path and self.calls else None
+        return inside or self.sites.get(int(head))
 
     def full(self) -> bool:
         """Whether to send it unasked. That makes every live value, so it waits a while for large ones to be dropped."""
@@ -76,6 +124,22 @@ class Tape:
             self.handles.append(handle)
             position = self.positions[handle] = self.add(_HANDLE)
         return position
+
+    def values(self, handles: list[int]) -> list[int]:
+        """`value` for each of several distinct handles, in few steps however many they are."""
+        made, positions, first = self.made, self.positions, len(self.nodes)
+        new = [handle for handle in handles if handle not in made and handle not in positions]
+        self.handles += new
+        self.nodes += [_HANDLE] * len(new)
+        positions.update(zip(new, range(first, first + len(new))))
+        return [made[handle] if handle in made else positions[handle] for handle in handles]
+
+    def call(self, program: StoredProgram, inputs: list[int]) -> int:
+        calls = self.calls = self.calls or Calls()
+        calls.by_node[len(self.nodes)] = program
+        calls.programs.setdefault(program.handle, program.unsent)
+        calls.size, program.unsent = calls.size + program.size, None
+        return self.add(("call", inputs, program.params))
 
     def number(self, value: float, kind: str) -> int:
         if kind == "float":
@@ -122,7 +186,7 @@ class Tape:
         for handle in freed:
             if made.pop(handle, None) is None:
                 free.append(handle)
-        return {
+        header = {
             "type": "run",
             "graph": encode_graph(self.nodes, [*made.values()], fetch, check),
             "handles": self.handles,
@@ -131,3 +195,6 @@ class Tape:
             "new": [*made],
             "free": free,
         }
+        if self.calls is not None:
+            header["programs"] = tuple(self.calls.programs.items())
+        return header

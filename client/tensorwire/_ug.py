@@ -19,6 +19,7 @@ from tensorwire_schemas.ops import OPS
 
 from . import _array, _custom, _device, _manipulation, _record, _storage
 from ._arguments import Axes, checked_layout, host_array, integer, integers, member
+from ._tracers import example, is_traced, step
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
@@ -267,10 +268,13 @@ def broadcast(x: LazyBuffer, /, shape: Axes) -> LazyBuffer:
 
 def narrow(x: LazyBuffer, /, dim: int, offset: int, length: int) -> LazyBuffer:
     """A view of `length` indices of a dim, from `offset`. Writes go through it."""
-    dim, offset, length = normalize_axis(integer(dim), x.ndim), integer(offset), integer(length)
-    if min(offset, length) < 0 or offset + length > x.shape[dim]:
-        raise IndexingError(f"{length} indices from {offset} do not lie in a dim of size {x.shape[dim]}")
-    return x if length == x.shape[dim] else _record.view(x, x.layout().slice(dim, slice(offset, offset + length)))
+    dim, first, length = normalize_axis(integer(dim), x.ndim), integer(example(offset)), integer(length)
+    if min(first, length) < 0 or first + length > x.shape[dim]:
+        raise IndexingError(f"{length} indices from {first} do not lie in a dim of size {x.shape[dim]}")
+    if is_traced(offset):
+        start = step("within", offset, 0, x.shape[dim] - length)
+        return x[(*[slice(None)] * dim, slice(start, start + length))]
+    return x if length == x.shape[dim] else _record.view(x, x.layout().slice(dim, slice(first, first + length)))
 
 
 def get_on_dim(x: LazyBuffer, /, dim: int, i: int) -> LazyBuffer:

@@ -104,6 +104,12 @@ class KernelError(TensorwireError, ValueError):
     code, status = "bad_kernel", 422
 
 
+class TracingError(TensorwireError, TypeError):
+    """A function that is being traced needs a value that it cannot have yet, or a traced value outlived its trace."""
+
+    code, status = "bad_trace", 422
+
+
 class UnsupportedError(TensorwireError, NotImplementedError):
     code, status = "unsupported", 422
 
@@ -139,7 +145,7 @@ class OutOfMemoryError(TensorwireError, MemoryError):
 
 
 class StorageError(TensorwireError, OSError):
-    """A named tensor cannot be written to, or read from, the server's data folder."""
+    """A named tensor or program cannot be written to, or read from, the server's data folder."""
 
     code, status = "storage_failed", 500
 

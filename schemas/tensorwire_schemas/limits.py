@@ -12,6 +12,14 @@ MAX_NAME_LENGTH = 256
 MAX_UNACKNOWLEDGED = 64
 """Requests of one session whose replies the client has not acknowledged."""
 
+MAX_ITERATIONS = 1 << 20
+"""Of a loop, times those of the loops around it."""
+MAX_PROGRAM_DEPTH = 8
+"""Loops and named programs, one inside another."""
+MAX_PROGRAM_BYTES = 16 << 20
+MAX_SESSION_PROGRAM_BYTES = 256 << 20
+"""In all the programs that one session has stored."""
+
 MAX_KERNEL_WEIGHT = 4096
 """The size of a custom kernel, which bounds its compile time. Most instructions count 1."""
 MAX_KERNEL_DEPTH = 16

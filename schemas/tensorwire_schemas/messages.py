@@ -2,17 +2,20 @@
 
 from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, Json, StringConstraints, TypeAdapter, ValidationError
 
 from .dtypes import DTypeName
 from .errors import MessageError, explain
 from .limits import MAX_NAME_LENGTH
+from .program import NamedProgram
 
 PROTOCOL_VERSION = 1
 UPGRADE_TOKEN = "tensorwire"
 MESSAGE_MEDIA_TYPE = "application/vnd.tensorwire.message"
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME_LENGTH)]
+TensorType = tuple[DTypeName, tuple[int, ...]]
+OperandType = TensorType | Literal["bool", "int", "uint", "float"]
 
 
 class Request(BaseModel):
@@ -21,15 +24,29 @@ class Request(BaseModel):
     free: tuple[int, ...] = Field((), description="Handles to drop. The request itself may still use them.")
 
 
-class Run(Request):
-    """Runs a graph. Its leaves take `handles`, `ints`, `floats` and the message's tensors, each in order."""
+class Work(Request):
+    """A graph. Its leaves take `handles`, `ints`, `floats` and the message's tensors, each in order."""
 
-    type: Literal["run"]
     graph: bytes
     handles: tuple[int, ...] = ()
     ints: tuple[int, ...] = ()
     floats: tuple[float, ...] = ()
     new: tuple[int, ...] = Field((), description="A handle for each node that the graph keeps.")
+    programs: tuple[tuple[int, bytes | None], ...] = Field(
+        (), description="The handle of each program that the graph calls, with its bytes if it is to be stored now."
+    )
+
+
+class Run(Work):
+    type: Literal["run"]
+
+
+class Explain(Work):
+    """Answers with how a `Run` would be computed. It stores and runs nothing."""
+
+    type: Literal["explain"]
+    dying: tuple[int, ...] = Field((), description="The handles that the run would free.")
+    uploads: tuple[TensorType, ...] = Field((), description="The tensors that would come with it.")
 
 
 class Save(Request):
@@ -47,7 +64,7 @@ class Load(Request):
 
 
 class Delete(Request):
-    type: Literal["delete"]
+    type: Literal["delete", "delete_program"]
     name: Name
 
 
@@ -57,16 +74,39 @@ class Infer(Request):
     type: Literal["infer"]
     op: str
     params: dict[str, Any] = {}
-    operands: tuple[tuple[DTypeName, tuple[int, ...]] | Literal["bool", "int", "uint", "float"], ...] = ()
+    operands: tuple[OperandType, ...] = ()
+
+
+class InferProgram(Request):
+    """Answers with the dtype and shape of each of a program's results."""
+
+    type: Literal["infer_program"]
+    program: bytes
+    operands: tuple[OperandType, ...] = ()
+
+
+class SaveProgram(Request):
+    type: Literal["save_program"]
+    name: Name
+    program: Json[NamedProgram]
+    handles: tuple[int, ...] = Field((), description="The tensors to store with it.")
+
+
+class LoadProgram(Request):
+    """Answers with a named program, and with the dtype and shape of each default that is a tensor."""
+
+    type: Literal["load_program"]
+    name: Name
+    new: tuple[int, ...] = Field((), description="If they are as many as those tensors: their handles.")
 
 
 class Query(Request):
     """`ping` only frees handles and renews the lease."""
 
-    type: Literal["ping", "stats", "names"]
+    type: Literal["ping", "stats", "names", "programs"]
 
 
-AnyRequest = Run | Save | Load | Delete | Infer | Query
+AnyRequest = Run | Explain | Save | Load | Delete | Infer | InferProgram | SaveProgram | LoadProgram | Query
 _validate = TypeAdapter[AnyRequest](Annotated[AnyRequest, Field(discriminator="type")]).validator.validate_python
 
 
@@ -81,7 +121,7 @@ def parse_request(header: object) -> AnyRequest:
 class Reply(TypedDict, total=False):
     error: dict[str, Any]
     """A problem document: the request was refused, or a value that it reads has failed."""
-    failed: list[int]
+    failed: list[int | str]
     """Nodes of this request that failed while running. Their errors wait in the values that depend on them."""
     value: Any
 

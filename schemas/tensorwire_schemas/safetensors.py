@@ -61,9 +61,13 @@ def parse_header(read: Callable[[int], bytes], file_size: int) -> Header:
     return Header(tensors, metadata)
 
 
-def make_header(name: str, spec: Spec, metadata: Mapping[str, str]) -> bytes:
-    """What comes before the bytes of a file's only tensor."""
-    entry = {"dtype": CODES[spec.dtype], "shape": spec.shape, "data_offsets": (0, spec.nbytes)}
-    text = json.dumps({"__metadata__": metadata, name: entry}).encode()
+def make_header(specs: Mapping[str, Spec], metadata: Mapping[str, str]) -> bytes:
+    """What comes before the bytes of the tensors, which follow in order and without gaps."""
+    document: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name, spec in specs.items():
+        start, end = end, end + spec.nbytes
+        document[name] = {"dtype": CODES[spec.dtype], "shape": spec.shape, "data_offsets": (start, end)}
+    text = json.dumps(document).encode()
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(8, "little") + text

@@ -53,7 +53,7 @@ class Outcome:
     kept: Sequence[Tensor]
     fetched: Sequence[Tensor]
     checked: Sequence[Tensor]
-    failed: Sequence[int] = ()
+    failed: Sequence[int | str] = ()
     """The nodes at which run-time errors arose."""
 
 

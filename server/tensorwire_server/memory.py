@@ -73,6 +73,11 @@ class Tensor:
         assert self.block is not None
         return self.block.memory
 
+    def release(self) -> None:
+        """Lets go of the memory now, for a tensor that has been given up but is still referred to."""
+        self.__del__()
+        self.block = None
+
     def share(self) -> "Tensor":
         return Tensor(self.spec, self.block, self.failure)
 

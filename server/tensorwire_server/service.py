@@ -13,6 +13,8 @@ from .executor import Executor
 from .leases import Leases
 from .memory import Pool, Tensor
 from .names import Names
+from .programs import Programs
+from .runner import Runner
 from .sessions import Session
 from .settings import Settings
 
@@ -34,6 +36,8 @@ class Service:
         self.engine = Engine(self.pool, settings.execution)
         self.executor = Executor(backend, self.fail)
         self.names = Names(self.pool, data_dir and data_dir / "tensors")
+        self.runner = Runner(self.engine)
+        self.programs = Programs(self.runner, self.names, data_dir and data_dir / "programs")
         self.sessions: Leases[Session] = Leases(settings.lease_seconds)
         self.handles: Leases[Tensor] = Leases(settings.lease_seconds)
         """The tensors that REST callers hold."""

@@ -18,12 +18,29 @@ from tensorwire_schemas.errors import (
     UnknownHandleError,
 )
 from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
-from tensorwire_schemas.messages import AnyRequest, Delete, Infer, Load, Reply, Run, Save, parse_request
+from tensorwire_schemas.messages import (
+    AnyRequest,
+    Delete,
+    Explain,
+    Infer,
+    InferProgram,
+    Load,
+    LoadProgram,
+    OperandType,
+    Reply,
+    Run,
+    Save,
+    SaveProgram,
+    Work,
+    parse_request,
+)
 from tensorwire_schemas.ops import infer
 
-from .engine import NOTHING, Call
+from .engine import NOTHING, Call, Outcome
 from .executor import Job
 from .memory import Failure, Pool, Tensor
+from .programs import SessionPrograms
+from .survey import explain
 
 if TYPE_CHECKING:
     from .service import Service
@@ -59,6 +76,14 @@ def refusal(number: int, error: TensorwireError) -> Iterable[codec.Chunk]:
 
 def _failed(error: TensorwireError) -> Tensor:
     return Tensor(NOTHING, None, Failure(error))
+
+
+def _described(spec: Spec) -> tuple[str, tuple[int, ...]]:
+    return NAMES[spec.dtype], spec.shape
+
+
+def _types(operands: Sequence[OperandType]) -> list[Spec | str]:
+    return [operand if isinstance(operand, str) else Spec(*operand) for operand in operands]
 
 
 @dataclass(slots=True)
@@ -113,6 +138,7 @@ class Session:
         self.active = False
         """Set by a carrier when bytes move, which renews the lease."""
         self.closed = False
+        self.programs = SessionPrograms()
         self._handles: dict[int, Tensor] = {}
         self._waiting: deque[Incoming] = deque()
         self._answers: dict[int, Answer] = {}
@@ -124,7 +150,7 @@ class Session:
 
     def close(self) -> None:
         self.closed = True
-        self._handles = {}
+        self._handles, self.programs = {}, SessionPrograms()
         self._answers.clear()
 
     def acknowledge(self, ack: int) -> None:
@@ -192,12 +218,14 @@ class Session:
         finally:
             for handle in request.free:
                 self._handles.pop(handle, None)
+            if self.programs:
+                self.programs.drop(request.free)
         return Answer(incoming.number, reply, fetched, self.service.pool)
 
-    def _run(self, request: Run, incoming: Incoming, reply: Reply) -> Job[Sequence[Tensor]]:
-        handles, uploads, incoming.tensors = request.handles, incoming.tensors, []
+    def _call(self, request: Work, uploads: list[Tensor], free: Sequence[int], number: int | None) -> Call:
+        handles = request.handles
         # A handle that is given twice is two inputs on one block, which must not be overwritten.
-        freed = set(request.free) if len(set(handles)) == len(handles) else ()
+        freed = set(free) if len(set(handles)) == len(handles) else ()
         inputs, dying = [], []
         for handle in handles:
             inputs.append(self._tensor(handle))
@@ -205,10 +233,15 @@ class Session:
         if uploads:
             inputs += uploads
             dying += [True] * len(uploads)
+        return Call(request.graph, inputs, len(handles), dying, len(request.new), request.ints, request.floats, number)
+
+    def _run(self, request: Run, incoming: Incoming, reply: Reply) -> Job[Sequence[Tensor]]:
+        call, incoming.tensors = self._call(request, incoming.tensors, request.free, incoming.number), []
         new = request.new
-        call = Call(request.graph, inputs, len(handles), dying, len(new), request.ints, request.floats, incoming.number)
         try:
-            outcome = yield from self.service.engine.run(call)
+            outcome = (
+                yield from self._with_programs(call, request) if request.programs else self.service.engine.run(call)
+            )
         except TensorwireError as error:
             self._handles.update(dict.fromkeys(new, _failed(error.at(None))))
             raise
@@ -220,22 +253,49 @@ class Session:
                 tensor.report()
         return outcome.fetched
 
+    def _with_programs(self, call: Call, request: Run) -> Job[Outcome]:
+        self.programs.store(request.programs)
+        return self.service.runner.run(call, lambda: self.programs.by_digest(request.programs), lambda: self.closed)
+
+    def _explain(self, request: Explain) -> Job[Any]:
+        call = self._call(request, [Tensor(Spec(*each), None) for each in request.uploads], request.dying, None)
+        for tensor in call.inputs:
+            if tensor.failure is not None and tensor.block is None:
+                raise tensor.failure.error.at(tensor.failure.error.node)
+        known = yield from self.service.runner.request(call, lambda: self.programs.by_digest(request.programs))
+        numbers = len(call.ints) + len(call.floats)
+        types = [*[tensor.spec for tensor in call.inputs], *[None] * numbers]
+        donated = [dying and (x.block is None or x.block.holders == 1) for x, dying in zip(call.inputs, call.dying)]
+        explanation = yield from explain(self.service.engine.compiler, known.script, types, donated + [False] * numbers)
+        return explanation.model_dump()
+
     def _manage(self, request: AnyRequest) -> Job[Any]:
-        names = self.service.names
+        names, programs = self.service.names, self.service.programs
         if isinstance(request, Save):
             (tensor := self._tensor(request.handle)).report()
             yield from names.save(request.name, tensor)
         elif isinstance(request, Load):
             self._handles[request.handle] = tensor = yield from names.load(request.name)
-            return NAMES[tensor.spec.dtype], tensor.spec.shape
+            return _described(tensor.spec)
         elif isinstance(request, Delete):
-            yield from names.delete(request.name)
+            yield from (names if request.type == "delete" else programs.files).delete(request.name)
         elif isinstance(request, Infer):
             yield None
-            operands = [operand if isinstance(operand, str) else Spec(*operand) for operand in request.operands]
-            return infer.__wrapped__(request.op, tuple(request.params.items()), *operands).encode()
-        elif request.type == "names":
-            return list(names.listing())
+            return infer.__wrapped__(request.op, tuple(request.params.items()), *_types(request.operands)).encode()
+        elif isinstance(request, Explain):
+            return (yield from self._explain(request))
+        elif isinstance(request, InferProgram):
+            return [*map(_described, (yield from programs.infer(request.program, _types(request.operands))))]
+        elif isinstance(request, SaveProgram):
+            for tensor in (tensors := [*map(self._tensor, request.handles)]):
+                tensor.report()
+            yield from programs.save(request.name, request.program, tensors)
+        elif isinstance(request, LoadProgram):
+            program, tensors = yield from programs.load(request.name)
+            self._handles.update(zip(request.new, tensors) if len(request.new) == len(tensors) else ())
+            return program.model_dump_json(), [_described(tensor.spec) for tensor in tensors]
+        elif request.type in ("names", "programs"):
+            return list((names if request.type == "names" else programs.files).listing())
         elif request.type == "stats":
             for handle in request.free:
                 self._handles.pop(handle, None)

@@ -15,7 +15,7 @@ from tensorwire_schemas import __version__
 from tensorwire_schemas.errors import ArgumentError, DeviceError, MessageError, TensorwireError
 
 from ..service import Service
-from . import session_routes, status_routes, tensor_routes
+from . import program_routes, session_routes, status_routes, tensor_routes
 from .openapi import PROBLEM, PROBLEMS, add_schemas
 
 
@@ -62,7 +62,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for routes in (tensor_routes, status_routes, session_routes):
+    for routes in (tensor_routes, program_routes, status_routes, session_routes):
         app.include_router(routes.router)
     for kind in (TensorwireError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)

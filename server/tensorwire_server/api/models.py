@@ -16,8 +16,9 @@ from pydantic import (
 )
 
 from tensorwire_schemas.dtypes import DTypeName
-from tensorwire_schemas.limits import MAX_NODES, MAX_RANK
+from tensorwire_schemas.limits import MAX_ITERATIONS, MAX_NODES, MAX_RANK
 from tensorwire_schemas.messages import Name
+from tensorwire_schemas.program import NumberKind, TensorType
 
 PlainNumber = StrictBool | StrictInt | StrictFloat
 Dims = Annotated[list[int], Field(max_length=MAX_RANK)]
@@ -65,6 +66,28 @@ Input = Annotated[
     Discriminator(_input_kind),
 ]
 
+
+def _declaration_kind(value: object) -> str:
+    if isinstance(value, str):
+        return "word"
+    return "type" if (kind := _input_kind(value)) == "tensor" and "data" not in value else kind  # type: ignore[operator]
+
+
+Declaration = Annotated[
+    Annotated[TensorType, Tag("type")]
+    | Annotated[NumberKind, Tag("word")]
+    | Annotated[TensorBody, Tag("tensor")]
+    | Annotated[ByName, Tag("name")]
+    | Annotated[ByHandle, Tag("handle")]
+    | Annotated[PlainNumber, Tag("number")],
+    Discriminator(_declaration_kind),
+]
+
+Argument = Annotated[
+    Annotated[Input, Tag("input")] | Annotated[Literal["NaN", "Infinity", "-Infinity"], Tag("word")],
+    Discriminator(lambda value: "word" if isinstance(value, str) else "input"),
+]
+
 Keep = Annotated[
     Annotated[list[str], Tag("ids")] | Annotated[dict[str, Name], Tag("names")],
     Discriminator(lambda value: "names" if isinstance(value, dict) else "ids"),
@@ -73,9 +96,27 @@ Keep = Annotated[
 
 class GraphNode(Strict):
     id: str
-    op: str = Field(description="One of those that GET /v1/ops lists.")
+    op: str = Field(description='One of those that GET /v1/ops lists, "loop" or "number".')
     inputs: list[StrictStr | PlainNumber] = Field([], description="Ids of inputs or nodes, or plain numbers.")
     params: dict[str, Any] = {}
+
+
+Nodes = Annotated[list[GraphNode], Field(max_length=MAX_NODES, fail_fast=True)]
+
+
+class LoopParams(Strict):
+    """The params of a "loop" node, whose inputs are its first state. Its nodes may use ids from outside it.
+
+    For a loop with the id L, the results are L.ID for each id in `state` and in `outputs`, and L.steps.
+    """
+
+    count: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)]
+    index: str = Field("index", description="The id of a plain number: 0, 1, 2 and so on.")
+    state: list[str] = Field([], description="An id for each input.")
+    nodes: Nodes = []
+    next: list[str] = Field([], description="The ids whose values are the next iteration's state.")
+    outputs: list[str] = Field([], description="Ids whose values in each iteration are stacked.")
+    until: str | None = Field(None, description="The id of a 0-d bool that ends the loop after an iteration.")
 
 
 class RunBody(Strict):
@@ -94,9 +135,52 @@ class RunBody(Strict):
     )
 
     inputs: dict[str, Input] = {}
-    nodes: Annotated[list[GraphNode], Field(max_length=MAX_NODES, fail_fast=True)] = []
+    nodes: Nodes = []
     fetch: list[str] = Field([], description="Ids whose values the answer carries.")
     keep: Keep = Field([], description="Ids to get handles for, or a name for each id to save.")
+
+
+class ProgramBody(Strict):
+    """A graph to store. A call may give any of its inputs."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "inputs": {"x": {"dtype": "float32", "shape": [None]}, "scale": 2.0},
+                    "nodes": [{"id": "y", "op": "multiply", "inputs": ["x", "scale"]}],
+                    "fetch": ["y"],
+                }
+            ]
+        }
+    )
+
+    inputs: dict[str, Declaration] = Field({}, description="A type, which a call must give a value; or a default.")
+    nodes: Nodes = []
+    fetch: list[str] = Field(min_length=1, description="The ids of its results.")
+
+
+class CallBody(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"inputs": {"x": {"data": [1, 2]}}}]})
+
+    inputs: dict[str, Argument] = Field({}, description="A tensor without a dtype has the one that is expected.")
+    fetch: list[str] | None = Field(None, description="Results for the answer; by default, all that are not kept.")
+    keep: Keep = Field([], description="Results to get handles for, or a name for each result to save.")
+
+
+class InputInfo(BaseModel):
+    type: TensorType | NumberKind = Field(description="In a shape, null stands for any size.")
+    required: bool
+
+
+class ProgramInfo(BaseModel):
+    name: str
+    inputs: dict[str, InputInfo]
+    outputs: list[str]
+
+
+class ProgramList(BaseModel):
+    programs: list[ProgramInfo]
 
 
 class TensorInfo(BaseModel):

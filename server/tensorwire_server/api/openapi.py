@@ -10,7 +10,7 @@ from pydantic.json_schema import models_json_schema
 from tensorwire_schemas.messages import Hello
 
 from .bodies import JSON, MSGPACK
-from .models import Problem, RunAnswer, RunBody, TensorBody, TensorData
+from .models import CallBody, LoopParams, Problem, ProgramBody, RunAnswer, RunBody, TensorBody, TensorData
 
 PROBLEM = "application/problem+json"
 
@@ -50,7 +50,7 @@ def add_schemas(app: FastAPI) -> None:
 
     def openapi() -> dict[str, Any]:
         document = generate()
-        models = (Hello, Problem, RunAnswer, RunBody, TensorBody, TensorData)
+        models = (CallBody, Hello, LoopParams, Problem, ProgramBody, RunAnswer, RunBody, TensorBody, TensorData)
         _, schemas = models_json_schema([(model, "validation") for model in models], ref_template=_REFERENCE)
         document["components"]["schemas"] |= schemas["$defs"]
         return document

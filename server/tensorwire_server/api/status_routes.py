@@ -72,6 +72,8 @@ class _Metrics(Collector):
         yield CounterMetricFamily("tensorwire_kernels_compiled", "Kernels compiled", service.engine.compiler.compiled)
         yield GaugeMetricFamily("tensorwire_memory_used_bytes", "Bytes in live tensors", service.pool.used)
         yield GaugeMetricFamily("tensorwire_memory_limit_bytes", "Most bytes in tensors", service.pool.account.limit)
+        stored = sum([len(session.programs) for session in service.sessions])
+        yield GaugeMetricFamily("tensorwire_stored_programs", "Programs that SDK clients have stored", stored)
         yield GaugeMetricFamily("tensorwire_jobs", "Requests waiting for the device or on it", service.executor.jobs)
 
 

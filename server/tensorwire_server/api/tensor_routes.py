@@ -1,5 +1,6 @@
 """Routes that hold tensors and run graphs on them."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
@@ -20,6 +21,7 @@ from .models import (
     ByHandle,
     ByName,
     HandleInfo,
+    Keep,
     NamedInfo,
     RunAnswer,
     RunBody,
@@ -97,7 +99,7 @@ async def delete_tensor(name: NameInPath, service: Authorized) -> None:
     await service.executor.run(service.names.delete(name))
 
 
-async def _input(service: Service, key: str, source: object, size: int) -> Tensor:
+async def input_tensor(service: Service, key: str, source: object, size: int) -> Tensor:
     try:
         if isinstance(source, ByName):
             return await service.executor.run(service.names.load(source.name))
@@ -119,24 +121,29 @@ async def _input(service: Service, key: str, source: object, size: int) -> Tenso
 async def run(request: Request, service: Authorized) -> Response:
     """Runs a graph. If any value that it fetches or keeps fails, it keeps none."""
     body, size = await bodies.read_document(request, RunBody), bodies.document_size(request)
-    graph, sources, ints, floats, ids = await bodies.off_loop(size, lambda: translate(body))
-    inputs = [await _input(service, key, body.inputs[key], size) for key in sources]
+    graph, sources, ints, floats, ids, plain = await bodies.off_loop(size, lambda: translate(body))
+    inputs = [await input_tensor(service, key, body.inputs[key], size) for key in sources]
     call = Call(graph, inputs, 0, [False] * len(inputs), len(body.keep), ints, floats)
     try:
-        outcome = await service.executor.run(service.engine.run(call))
+        outcome = await service.executor.run(service.engine.run(call) if plain else service.runner.run(call))
         for tensor in (*outcome.kept, *outcome.fetched):
             tensor.report()
     except TensorwireError as error:
-        raise error.at(ids[error.node] if isinstance(error.node, int) else None) from None
+        raise error.at(ids.get(str(error.node))) from None
+    fetched, kept = dict(zip(body.fetch, outcome.fetched)), dict(zip(body.keep, outcome.kept))
+    return await answer(request, service, fetched, body.keep, kept)
+
+
+async def answer(
+    request: Request, service: Service, fetched: Mapping[str, Tensor], keep: Keep, values: Mapping[str, Tensor]
+) -> Response:
+    """Keeps those of the `values` that the caller asked for, once the answer is known to fit."""
     kind = bodies.accepted(request, (JSON, MSGPACK))
-    bodies.check_fits([tensor.spec for tensor in outcome.fetched], kind)
+    bodies.check_fits([tensor.spec for tensor in fetched.values()], kind)
     rest = {}
-    if isinstance(body.keep, dict):
-        for name, tensor in zip(body.keep.values(), outcome.kept):
-            await service.executor.run(service.names.save(name, tensor))
-    elif body.keep:
-        rest["handles"] = {
-            key: service.handles.add(tensor) for key, tensor in dict(zip(body.keep, outcome.kept)).items()
-        }
-    fetched = dict(zip(body.fetch, outcome.fetched))
+    if isinstance(keep, dict):
+        for key, name in keep.items():
+            await service.executor.run(service.names.save(name, values[key]))
+    elif keep:
+        rest["handles"] = {key: service.handles.add(values[key]) for key in dict.fromkeys(keep)}
     return await bodies.document_answer(service.pool, kind, fetched, lambda outputs: {"outputs": outputs, **rest})

@@ -1,0 +1,328 @@
+"""`jit`: a function is traced once for each signature, and each call is then one node on the tape."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import threading
+import types
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from tensorwire_schemas.arithmetic import replay
+from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.dtypes import as_dtype
+from tensorwire_schemas.errors import DTypeError, TensorwireError, TracingError, quoted
+from tensorwire_schemas.layout import Layout
+
+from . import _device, _record, _trees
+from ._arguments import host_array
+from ._array import LazyBuffer
+from ._record import Cell
+from ._tape import StoredProgram
+from ._tracers import TRACING, Scalar, is_number, tracing_tape
+from ._tracing import TracedCell, TracingTape, is_host_array, uploaded
+
+if TYPE_CHECKING:
+    pass
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_TRACES = 64
+"""How many one function keeps, or one method for each instance."""
+
+_clock = itertools.count()
+
+
+class Arguments:
+    """One call's arguments, taken apart into a signature and what a trace of that signature is run on."""
+
+    __slots__ = ("cells", "leaves", "numbers", "signature", "structure", "uploads")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.leaves: list[Any] = []
+        self.structure = _trees.flatten((args, kwargs), self.leaves)
+        self.cells: dict[Cell, int] = {}
+        self.uploads: list[Any] = []
+        self.numbers: list[Any] = []
+        """The ints and floats, and the offsets of the views."""
+        parts: list[Any] = []
+        device = None
+        for leaf in self.leaves:
+            kind = type(leaf)
+            if kind is LazyBuffer:
+                cell, layout = leaf._cell, leaf._layout
+                device = cell.device
+                shared = self.cells.setdefault(cell, len(self.cells))
+                if layout is None:
+                    parts.append((device, shared, cell.spec, leaf._frozen, leaf._is_scalar()))
+                else:
+                    parts.append((device, shared, cell.spec, leaf._frozen, leaf._spec, layout.strides))
+                    self.numbers.append(+layout.offset)
+            elif kind is float or (kind is int and is_number(leaf)):
+                parts.append(kind)
+                self.numbers.append(leaf)
+            elif is_host_array(leaf):
+                self.uploads.append(array := host_array(leaf))
+                parts.append((as_dtype(array.dtype), array.shape, isinstance(leaf, np.generic)))
+            else:
+                parts.append((kind, leaf))
+        self.signature = self.structure, device or _device.present_default(), *parts
+
+    def traced(self, tape: TracingTape) -> tuple[list[Cell], list[Any]]:
+        """What stands for the cells and the uploads in a trace, and for the leaves."""
+        cells = []
+        for cell in self.cells:
+            tape.settle(cell.device)
+            cells.append(tape.argument(cell.spec, cell.origin)._cell)
+        tape.aliases.update(zip(self.cells, cells))
+        leaves, uploads = [], iter(self.uploads)
+        for leaf in self.leaves:
+            if type(leaf) is LazyBuffer:
+                layout = leaf._layout and leaf._layout._replace(offset=tape.scalar(leaf._layout.offset))  # type: ignore[arg-type]
+                leaf = LazyBuffer(tape.aliases[leaf._cell], leaf._spec, layout, leaf._frozen)
+            elif type(leaf) is not bool and is_number(leaf):
+                leaf = tape.scalar(leaf)
+            elif is_host_array(leaf):
+                array = next(uploads)
+                origin = "element" if isinstance(leaf, np.generic) else "value"
+                leaf = tape.argument(Spec(as_dtype(array.dtype), array.shape), origin)
+                cells.append(leaf._cell)
+            leaves.append(leaf)
+        return cells, leaves
+
+
+def run_traced(
+    function: Callable[..., Any], structure: _trees.Structure, leaves: list[Any]
+) -> tuple[_trees.Structure, list[Any]]:
+    """Calls a function on its arguments' leaves, and takes its result apart."""
+    arguments = args, kwargs = _trees.unflatten(structure, iter(leaves))
+    result = function(*args, **kwargs)
+    after: list[Any] = []
+    if _trees.flatten(arguments, after) != structure or any([a is not b for a, b in zip(leaves, after)]):
+        raise TracingError(
+            "a traced function changed a list, dict or dataclass among its arguments, which its caller would not see. "
+            "Return the new values, or write into the arrays with `array[...] = value`."
+        )
+    results: list[Any] = []
+    return _trees.flatten(result, results), results
+
+
+class _Argument(NamedTuple):
+    """A result that is one of the arguments' leaves."""
+
+    leaf: int
+
+
+class _Number(NamedTuple):
+    place: int
+
+
+class _View(NamedTuple):
+    """A result on one of the call's cells: its inputs, and then those that it makes."""
+
+    cell: int
+    spec: Spec
+    layout: Layout | None
+    moved: int | None
+    """The place of the number that is its offset."""
+    frozen: bool
+
+
+class _Trace:
+    """A stored program, with the calls that it serves and the way from its results to the function's."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
+        self.used = next(_clock)
+        with TracingTape(replayed=True) as tape:
+            given, leaves = arguments.traced(tape)
+            self._structure, results = run_traced(function, arguments.structure, leaves)
+            for cell in given[len(arguments.cells) :]:
+                if cell in tape.written:
+                    raise TracingError("a jitted function cannot write to a NumPy argument; pass tw.asarray(array)")
+            for result in results:
+                if type(result) is LazyBuffer:
+                    tape.value(result._cell)
+            cells = {cell: i for i, cell in enumerate(tape.cells)}
+            inputs = len(cells)
+            identical = {id(leaf): i for i, leaf in enumerate(leaves) if not is_host_array(arguments.leaves[i])}
+            self._results = [_describe(result, identical, cells, tape) for result in results]
+            self._made = [(cell.spec, cell.origin) for cell in [*cells][inputs:]]
+            self._written = [(cells[cell], origin) for cell, origin in tape.written.items() if cell in tape.cells]
+            outputs = [*[*cells][inputs:], *[cell for cell in tape.written if cell in tape.cells]]
+            leaf_nodes = [*tape.cells.values(), *[leaf for _, leaf in tape.scalars]]
+            program = tape.program(leaf_nodes, [tape.values[cell] for cell in outputs])
+            self._operands = [(scalar.place, scalar.kind) for scalar, _ in tape.scalars]
+            self._numbers, self._steps = tape.numbers[len(arguments.numbers) :], tape.steps
+            self._pinned = [(arguments.cells[cell], cell) for cell in tape.pinned]
+            self._origins = [cell.origin for cell in given[len(arguments.cells) :]]
+            self.device, hidden, constants = tape.device, [*tape.cells][len(given) :], tape.constants
+        self._hidden = uploaded(hidden, constants, self.device)
+        self._closure, link = frozenset(self._hidden), self.device._link
+        self._program = StoredProgram(link.new_handle(), link.freed, program, len(tape.nodes) + tape.size, tape.sites)
+
+    def numbers(self, arguments: Arguments) -> list[Any] | None:
+        """The numbers of a call, or None if this trace does not serve it."""
+        cells = arguments.cells
+        if not self._closure.isdisjoint(cells) or self.device._link.ended:
+            return None
+        for index, cell in self._pinned:
+            if cells.get(cell) != index:
+                return None
+        numbers = arguments.numbers + self._numbers
+        try:
+            replay(self._steps, numbers)
+        except TensorwireError:
+            return None
+        return numbers
+
+    def call(self, arguments: Arguments, numbers: list[Any]) -> Any:
+        self.used, cells = next(_clock), [*arguments.cells]
+        self.device._link.make_room(self._program)
+        for array, origin in zip(arguments.uploads, self._origins):
+            cells.append(_record.upload(array, None, self.device)._cell)
+            cells[-1].origin = origin
+        cells += self._hidden
+        operands = [(numbers[place], kind) for place, kind in self._operands]
+        cells += _record.call(self.device, self._program, cells, operands, self._made, self._written)
+        leaves = []
+        for result in self._results:
+            if type(result) is _View:
+                cell, spec, layout, moved, frozen = result
+                if layout is not None and moved is not None:
+                    layout = Layout(layout.shape, layout.strides, numbers[moved])
+                result = LazyBuffer(cells[cell], spec, layout, frozen)
+            elif type(result) is _Argument:
+                result = arguments.leaves[result.leaf]
+            elif type(result) is _Number:
+                result = numbers[result.place]
+            elif type(result) is np.ndarray:
+                result = result.copy()
+            leaves.append(result)
+        return _trees.unflatten(self._structure, iter(leaves))
+
+
+def _describe(result: Any, identical: dict[int, int], cells: dict[Cell, int], tape: TracingTape) -> Any:
+    """How to make one leaf of the result at each call. A new cell is added to `cells`."""
+    if type(result) is Scalar:
+        result.tape.checked()
+        return _Number(result.place)
+    if type(result) is not LazyBuffer:
+        return result.copy() if type(result) is np.ndarray else result
+    if id(result) in identical:
+        return _Argument(identical[id(result)])
+    layout, moved = result._layout, None
+    if layout is not None and type(offset := layout.offset) is Scalar:  # type: ignore[comparison-overlap]
+        layout, moved = layout._replace(offset=0), _describe(offset, identical, cells, tape).place
+    elif type(result._cell) is not TracedCell:
+        return result
+    return _View(cells.setdefault(tape.resolved(result._cell), len(cells)), result._spec, layout, moved, result._frozen)
+
+
+class _Traces:
+    """The traces of one function. Its lists are replaced and never changed, so a call takes no lock."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.by_signature: dict[Hashable, Sequence[_Trace]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, signature: Hashable, trace: _Trace) -> None:
+        with self._lock:
+            self.count += 1
+            known = [(key, each) for key, traces in self.by_signature.items() for each in traces]
+            known = [(key, each) for key, each in known if not each.device._link.ended]
+            known.sort(key=lambda pair: -pair[1].used)
+            kept: dict[Hashable, Sequence[_Trace]] = {}
+            for key, each in [(signature, trace), *known[: MAX_TRACES - 1]]:
+                kept[key] = [*kept.get(key, ()), each]
+            self.by_signature = kept
+
+
+class Jitted(Generic[P, R]):
+    """What `jit` gives. Threads may share it."""
+
+    def __init__(self, function: Callable[P, R], traces: _Traces | None = None) -> None:
+        self.__wrapped__ = function
+        self._traces = traces or _Traces()
+        self._instances: dict[int, _Traces] = {}
+
+    def __repr__(self) -> str:
+        return f"jit({self.__wrapped__!r})"
+
+    @property
+    def traces(self) -> int:
+        """How often the function has been traced. If this keeps growing, each call has a new signature."""
+        return self._traces.count
+
+    def clear(self) -> None:
+        """Forgets the traces, and lets go of their programs and of the arrays that they closed over."""
+        for traces in (self._traces, *self._instances.values()):
+            traces.by_signature = {}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Jitted[P, R]:
+        return jit(copy.deepcopy(self.__wrapped__, memo))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Jitted[..., R]:
+        """Each instance has traces of its own, which end with it."""
+        if instance is None:
+            return self
+        traces = self._instances.get(id(instance))
+        if traces is None:
+            try:
+                weakref.finalize(instance, self._instances.pop, id(instance), None)
+            except TypeError:  # it has no weak references, as a namedtuple has not, and so is an ordinary argument
+                return types.MethodType(self, instance)  # type: ignore[return-value]
+            traces = self._instances.setdefault(id(instance), _Traces())
+        return Jitted(types.MethodType(self.__wrapped__, instance), traces)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if TRACING and (tape := tracing_tape()):
+            return self._inline(tape, args, kwargs)
+        arguments = Arguments(args, kwargs)
+        try:
+            traces = self._traces.by_signature.get(arguments.signature, ())
+        except TypeError as error:
+            if isinstance(error, TensorwireError):
+                raise
+            raise DTypeError(
+                f"an argument of a jitted function must be an array, a number, a container of them or hashable: {error}"
+            ) from None
+        for trace in traces:
+            if (numbers := trace.numbers(arguments)) is not None:
+                break
+        else:
+            trace = _Trace(self.__wrapped__, arguments)
+            trace.device._link.check_open()
+            self._traces.add(arguments.signature, trace)
+            numbers = trace.numbers(arguments)
+            assert numbers is not None
+        result: R = trace.call(arguments, numbers)
+        return result
+
+    def _inline(self, tape: TracingTape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+        """Inside another trace, its ops are simply part of that."""
+        leaves: list[Any] = []
+        structure = _trees.flatten((args, kwargs), leaves)
+        if any(map(is_host_array, leaves)):
+            arrays = [_record.upload(host_array(x), None, tape.root.device) if is_host_array(x) else x for x in leaves]
+            args, kwargs = _trees.unflatten(structure, iter(arrays))
+        return self.__wrapped__(*args, **kwargs)
+
+
+def jit(function: Callable[P, R], /) -> Jitted[P, R]:
+    """A function with the same results, whose ops are traced once for each signature and stored on the server.
+
+    Arrays, ints and floats among the arguments may change from call to call, and so may the contents of the arrays
+    that it closes over. Other arguments must be hashable. All other Python state is read only while it is traced.
+    """
+    if not callable(function):
+        raise DTypeError(f"jit takes a function, not {quoted(function)}")
+    jitted = Jitted(function)
+    functools.update_wrapper(jitted, function, updated=())
+    return jitted

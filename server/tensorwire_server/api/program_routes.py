@@ -1,0 +1,95 @@
+"""Routes that store programs under names, and call them."""
+
+from fastapi import APIRouter, Request, Response
+
+from tensorwire_schemas.dtypes import NAMES
+from tensorwire_schemas.program import NamedProgram, Parameter, TensorType
+from tensorwire_schemas.trace import Number
+
+from ..memory import Tensor
+from ..service import Service
+from . import bodies
+from .access import Authorized
+from .bodies import JSON, MSGPACK
+from .elements import NON_FINITE
+from .graphs import translate_program
+from .models import ByName, CallBody, InputInfo, ProgramBody, ProgramInfo, ProgramList, RunAnswer, TensorBody
+from .openapi import gives, takes
+from .tensor_routes import NameInPath, answer, input_tensor
+
+router = APIRouter(tags=["programs"])
+
+
+def _info(name: str, program: NamedProgram) -> ProgramInfo:
+    inputs = {key: InputInfo(type=each.type, required=each.required) for key, each in program.inputs.items()}
+    return ProgramInfo(name=name, inputs=inputs, outputs=program.outputs)
+
+
+@router.get("/v1/programs")
+async def list_programs(service: Authorized) -> ProgramList:
+    """The named programs."""
+    return ProgramList(programs=[_info(*each) for each in service.programs.files.listing().items()])
+
+
+async def _parameter(service: Service, key: str, source: object, size: int, stored: list[Tensor]) -> Parameter:
+    """Adds to `stored` a default that the program must keep."""
+    if isinstance(source, TensorType | str):
+        return Parameter.model_validate({"name": key, "type": source})
+    if isinstance(source, int | float):
+        return Parameter.model_validate({"name": key, "type": type(source).__name__, "number": source})
+    tensor = await input_tensor(service, key, source, size)
+    any_size = TensorType.model_validate({"dtype": NAMES[tensor.spec.dtype], "shape": [None] * len(tensor.spec.shape)})
+    if isinstance(source, ByName):
+        return Parameter(name=key, type=any_size, named=source.name)
+    stored.append(tensor)
+    return Parameter(name=key, type=any_size, tensor=len(stored) - 1)
+
+
+@router.put("/v1/programs/{name:path}", openapi_extra=takes(ProgramBody, JSON, MSGPACK))
+async def save_program(name: NameInPath, request: Request, service: Authorized) -> ProgramInfo:
+    """Checks a graph, and stores it under a name in place of any that had it. The answer comes once it is on disk."""
+    body, size = await bodies.read_document(request, ProgramBody), bodies.document_size(request)
+    graph, ids = await bodies.off_loop(size, lambda: translate_program(body))
+    stored: list[Tensor] = []
+    parameters = [await _parameter(service, key, source, size, stored) for key, source in body.inputs.items()]
+    program = NamedProgram(program=graph, parameters=parameters, outputs=body.fetch, ids=ids)
+    await service.executor.run(service.programs.save(name, program, stored))
+    return _info(name, program)
+
+
+@router.get("/v1/programs/{name:path}")
+async def read_program(name: NameInPath, service: Authorized) -> ProgramInfo:
+    """What a named program takes and gives."""
+    return _info(name, service.programs.files.summary(name))
+
+
+@router.delete("/v1/programs/{name:path}", status_code=204)
+async def delete_program(name: NameInPath, service: Authorized) -> None:
+    """Removes a named program, from the disk too."""
+    await service.executor.run(service.programs.files.delete(name))
+
+
+@router.post(
+    "/v1/programs/{name:path}",
+    response_class=Response,
+    responses=gives(RunAnswer, JSON, MSGPACK),
+    openapi_extra=takes(CallBody, JSON, MSGPACK),
+)
+async def call_program(name: NameInPath, request: Request, service: Authorized) -> Response:
+    """Runs a named program. If any result that it fetches or keeps fails, it keeps none."""
+    body, size = await bodies.read_document(request, CallBody), bodies.document_size(request)
+    program = service.programs.files.summary(name)
+    fetch = [key for key in program.outputs if key not in body.keep] if body.fetch is None else body.fetch
+    program.check_names(body.inputs, [*fetch, *body.keep])
+    parameters = program.inputs
+    given: dict[str, Tensor | Number] = {}
+    for key, source in body.inputs.items():
+        wanted = parameters[key].type
+        if isinstance(source, int | float | str):
+            given[key] = NON_FINITE[source] if isinstance(source, str) else source
+            continue
+        if isinstance(source, TensorBody) and source.dtype is None and isinstance(wanted, TensorType):
+            source.dtype = wanted.dtype
+        given[key] = await input_tensor(service, key, source, size)
+    results = await service.executor.run(service.programs.call(name, given, [*fetch, *body.keep]))
+    return await answer(request, service, {key: results[key] for key in fetch}, body.keep, results)
