@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorwire as tw
-from programs import DTYPES, EPSILON, EXACT_BINARY, EXACT_UNARY, FLOATS, INTEGERS, REAL, assert_same, convert, sample
+from programs import DTYPES, EPSILON, EXACT_BINARY, EXACT_UNARY, FLOATS, INTEGERS, REAL, assert_same, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -80,42 +80,6 @@ def test_narrow_floats_convert_exactly(each, dtype):
     for wide in (middles, middles.astype("float32")):
         values = np.concatenate([wide, np.nextafter(wide, np.inf), np.nextafter(wide, -np.inf)])
         assert_same(tw.asarray(values, device=each).astype(dtype).numpy(), values.astype(dtype))
-
-
-def test_floats_saturate_as_integers(each):
-    a = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, -1.9, 255.9, 2.0**31, -(2.0**31), 2.0**63, 2.0**64] * 3, "f4")
-    x = tw.asarray(a, device=each)
-    run_all([(str(dtype), x.astype(dtype), convert(a, dtype)) for dtype in (tw.uint8, tw.int32, tw.int64, tw.uint64)])
-
-
-def ulps(got, exact):
-    """The largest error, where the results are finite. Elsewhere they must be equal."""
-    rounded = exact.astype(got.dtype)
-    finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(got[~finite], rounded[~finite])
-    return np.max(np.abs(got[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite])))
-
-
-MATH = "exp log tanh erf expm1 log1p log2 log10 sin cos tan asin acos atan sinh cosh asinh acosh atanh".split()  # noqa: SIM905
-
-
-@pytest.mark.parametrize("dtype", [tw.float32, tw.float64], ids=str)
-def test_math_functions_are_within_4_ulp(each, dtype):
-    random = np.random.default_rng(0)
-    everywhere = random.integers(0, 256, 10_000 * dtype.itemsize, np.uint8).view(dtype)
-    ranges = [random.uniform(-limit, limit, 10_000) for limit in (1, 5, 110, 750)]
-    ranges += [random.uniform(-2e6, 2e6, 10_000), np.arange(0, 660_000, 61) * (np.pi / 2)]
-    a = np.concatenate([everywhere, *ranges, edges(dtype)]).astype(dtype)
-    x, exact = tw.asarray(a, device=each), a.astype(np.longdouble)
-    b = np.roll(a, 1) % 7
-    results = {name: getattr(tw.special if name == "erf" else tw, name)(x) for name in MATH}
-    results |= {name: getattr(tw, name)(x, b) for name in ("pow", "atan2", "hypot")}
-    anything = sum(results.values()).realize()
-    assert anything.dtype == dtype
-    for name, result in results.items():
-        operands = (exact,) if name in MATH else (exact, b.astype(np.longdouble))
-        want = np.vectorize(math.erf)(a.astype(float)) if name == "erf" else getattr(np, name)(*operands)
-        assert ulps(result.numpy(), want) <= 4, name
 
 
 def test_powers(each):

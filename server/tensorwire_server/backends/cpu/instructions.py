@@ -2,10 +2,13 @@
 
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOATS, SIGNED, DType
-from tensorwire_schemas.kernel import COMPARISONS, MATH
+from tensorwire_schemas.kernel import COMPARISONS, MATH, Apply, Const
+
+from ...compiler.builder import Builder, Term
+from .approximations import exact
 
 _FLOAT_TYPES = {2: "half", 4: "float", 8: "double"}
 
@@ -29,6 +32,7 @@ _FORMS = {
     "minimum": ("", "@smin", "@umin"),
     "abs": ("@fabs", "", ""),
     "fma": ("@fmuladd", "", ""),
+    "exact_fma": ("@fma", "", ""),
     "rint": ("@roundeven", "", ""),
 } | {name: (f"@{name}", "", "") for name in ("sqrt", "floor", "ceil", "trunc", "copysign")}
 
@@ -103,9 +107,13 @@ class Instructions:
         floating = source in FLOATS
         if op == "where":
             return self.emit(f"select {ir_type(BOOL, width)} {args[0]}, {kind} {args[1]}, {kind} {args[2]}")
-        if op in ("cast", "bitcast"):
-            how = "bitcast" if op == "bitcast" else _conversion(source, dtype)
-            return self.emit(f"call {out} @llvm.{how}({typed})" if ".sat" in how else f"{how} {typed} to {out}")
+        if op == "cast" and floating and dtype not in FLOATS:
+            return self._expand(lambda x: exact.saturate(x, dtype), args, source, width)
+        if op in ("cast", "truncate", "bitcast"):
+            return self.emit(f"{op if op == 'bitcast' else _conversion(source, dtype)} {typed} to {out}")
+        # LLVM already divides by a literal with a multiplication.
+        if op in ("divide", "fmod") and not floating and width >= 8 and args[1].startswith("%"):
+            return self._expand(exact.divide if op == "divide" else exact.remainder, args, source, width)
         if op == "negative":
             return self.emit(f"fneg {typed}" if floating else f"sub {kind} zeroinitializer, {args[0]}")
         if op == "abs" and not floating:
@@ -123,6 +131,20 @@ class Instructions:
         if form.startswith("@"):
             return self.emit(f"call {kind} @llvm.{form[1:]}({typed})")
         return self.emit(f"{form} {kind} {', '.join(args)}")
+
+    def _expand(self, function: Callable[..., Term], args: list[str], source: DType, width: int) -> str:
+        """Emits an op that is written in terms of others."""
+        builder = Builder()
+        operands = [Term(builder, builder.var(source)) for _ in args]
+        result, names = function(*operands), {operand.var: arg for operand, arg in zip(operands, args)}
+        for step in builder.body:
+            match step:
+                case Const(out, value):
+                    name = literal(value, out.dtype)
+                    names[out] = self.splat(name, ir_type(out.dtype), width) if width > 1 else name
+                case Apply(out, op, inputs):
+                    names[out] = self.apply(op, [names[var] for var in inputs], inputs[-1].dtype, out.dtype, width)
+        return names[result.var]
 
     def _libm(self, op: str, args: list[str], dtype: DType, width: int) -> str:
         scalar, vector = ir_type(dtype), ir_type(dtype, width)
@@ -152,7 +174,7 @@ def _conversion(source: DType, dtype: DType) -> str:
     if source in FLOATS and dtype in FLOATS:
         return "fpext" if dtype.itemsize > source.itemsize else "fptrunc"
     if source in FLOATS:
-        return "fptosi.sat" if dtype in SIGNED else "fptoui.sat"
+        return "fptosi" if dtype in SIGNED else "fptoui"
     if dtype in FLOATS:
         return "sitofp" if source in SIGNED else "uitofp"
     if source == BOOL or dtype.itemsize > source.itemsize:
