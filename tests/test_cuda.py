@@ -185,6 +185,13 @@ def test_a_row_result_may_overwrite_an_index_that_every_thread_reads(cuda):
     np.testing.assert_array_equal((tw.take(t, h.sum(axis=1), axis=0) + r.sum(axis=1)).numpy(), want)
 
 
+@pytest.mark.parametrize("columns", [65, 777])
+def test_many_short_rows_run_with_several_lanes_to_a_thread(cuda, columns):
+    data = np.random.default_rng(0).integers(-99, 99, (1100, columns))
+    x = tw.asarray(data, device=cuda)
+    np.testing.assert_array_equal((x - x.max(axis=1, keepdims=True)).numpy(), data - data.max(1, keepdims=True))
+
+
 def test_a_kernel_may_have_more_than_4_kib_of_parameters(cuda):
     shape = 2, 3, 2, 3
     data = np.random.default_rng(0).integers(-9, 9, (150, *[2 * dim for dim in shape])).astype(np.float32)

@@ -278,6 +278,13 @@ def test_ptx_keeps_the_arithmetic_as_written(nvrtc):
     assert ".local" not in ptx, "a bitcast must not go through memory"
 
 
+def test_ptx_has_the_loads_of_several_lanes_before_the_first_use(nvrtc):
+    ptx = nvrtc.compile_ptx(render(shares()), "sm_90")
+    steps = "".join([step[0] for step in re.findall(r"ld\.global|st\.global|add\.rn\.f64", ptx)])
+    assert re.fullmatch("l{4}a+l{4}s{4}", steps)
+    assert ".local" not in ptx
+
+
 def test_both_compilers_have_every_math_function(nvrtc):
     b = Builder()
     buffers = [b.buffer(FLOAT32), b.buffer(FLOAT64)]

@@ -20,8 +20,8 @@ from ..commands import Command, Frame, Memory, Region, Runner
 from . import trials
 from .cublas import WORKSPACE_BYTES, Cublas
 from .guard import OUT_OF_MEMORY, Guard
-from .queue import Queue
-from .render import MAX_THREADS, render
+from .queue import Loaded, Queue
+from .render import MAX_THREADS, lanes_per_thread, render
 from .replay import MIN_COMMANDS, Replayer
 from .transfers import Transfers, Upload
 
@@ -57,7 +57,7 @@ class CudaBackend:
         self._architecture = f"sm_{self._properties['major']}{self._properties['minor']}"
         processors = self._properties["multiProcessorCount"]
         self.target = Target(
-            tasks=4 * processors,
+            tasks=8 * processors,
             chunk=8 * MAX_THREADS,
             min_lanes=32,
             column_tile=(32, MAX_THREADS),
@@ -136,14 +136,14 @@ class CudaBackend:
         return render(kernel)
 
     def compile(self, kernel: Kernel) -> object:
-        return self.load(render(kernel))
+        return self.load(render(kernel), lanes_per_thread(kernel))
 
-    def load(self, source: str) -> object:
+    def load(self, source: str, lanes: int = 1) -> Loaded:
         cubin = self._compile_cubin(source, self._architecture)
         with self.guard:
             module = self.xp.cuda.Module()
             module.load(cubin)
-            return module.get_function("kernel")  # it keeps its module loaded
+            return Loaded(module.get_function("kernel"), lanes)
 
     def sequence(self, commands: Sequence[Command]) -> Runner:
         steps = [*map(self._queue.prepare, commands)]

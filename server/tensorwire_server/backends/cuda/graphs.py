@@ -64,8 +64,8 @@ class Graph:
 
     def _describe(self, launch: Launch, pointers: int) -> Any:
         node = self._driver.CUDA_KERNEL_NODE_PARAMS()
-        node.func, node.kernelParams = launch.kernel.ptr, pointers
-        node.gridDimX, node.blockDimX = dimensions(launch.grid)
+        node.func, node.kernelParams = launch.kernel.function.ptr, pointers
+        node.gridDimX, node.blockDimX = dimensions(launch)
         node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
         return node
 

@@ -1,15 +1,28 @@
 """Puts commands on a stream, one by one."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..commands import Command, Copy, Frame, Grid, Launch, Product, Runner
+from ..commands import Command, Copy, Frame, Launch, Product, Runner
 from .cublas import Cublas, Gemm
 from .render import MAX_THREADS
 
+_MANY_BLOCKS = 1024
 
-def dimensions(grid: Grid) -> tuple[int, int]:
-    """A launch's blocks, and the threads in each."""
-    return min(grid.tasks, (1 << 31) - 1), min(-(-grid.lanes // 32) * 32, MAX_THREADS)
+
+class Loaded(NamedTuple):
+    """A kernel on the device."""
+
+    function: Any
+    """CuPy's, which keeps its module loaded."""
+    lanes_per_thread: int
+
+
+def dimensions(launch: Launch) -> tuple[int, int]:
+    """The blocks, and the threads in each. A thread takes several lanes only where blocks are plentiful."""
+    tasks, lanes, _ = launch.grid
+    if tasks >= _MANY_BLOCKS:
+        lanes = max(lanes // launch.kernel.lanes_per_thread, min(lanes, 64))
+    return min(tasks, (1 << 31) - 1), min(-(-lanes // 32) * 32, MAX_THREADS)
 
 
 class Queue:
@@ -29,8 +42,8 @@ class Queue:
                 return self._copy(command)
 
     def _launch(self, launch: Launch) -> Runner:
-        function, stream = launch.kernel, self.stream
-        blocks, threads = dimensions(launch.grid)
+        function, stream = launch.kernel.function, self.stream
+        blocks, threads = dimensions(launch)
         constants = [constant for _, constant in launch.arguments]
         variables = [(i, slot, constant) for i, (slot, constant) in enumerate(launch.arguments) if slot]
 

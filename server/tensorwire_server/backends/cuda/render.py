@@ -40,6 +40,7 @@ MAX_THREADS = 256
 """A block has a whole number of warps, up to this many threads."""
 
 _MAX_UNROLLED = 32
+_MAX_BATCHED = 128
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _OTHERS = {BOOL: "bool", FLOAT16: "__half", FLOAT32: "float", FLOAT64: "double"}
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "left_shift": "<<"}
@@ -132,10 +133,10 @@ def _block_reduction(accumulator: Accumulator) -> list[str]:
         f"  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = {var};",
         "  __syncthreads();",
         f"  {var} = warps[0];",
-        "  #pragma unroll 1",
-        "  for (unsigned warp = 1; warp < blockDim.x / 32; ++warp) {",
+        "  #pragma unroll",
+        f"  for (unsigned warp = 1; warp < {MAX_THREADS // 32}; ++warp) {{",
         f"    const {kind} other = warps[warp];",
-        f"    {join}",
+        f"    if (warp < blockDim.x / 32) {join}",
         "  }",
         "  __syncthreads();",
         "}",
@@ -150,24 +151,87 @@ def _loop(loop: Loop, in_lanes: bool) -> list[str]:
         "serial": ("", "1"),
     }[loop.kind]
     lines = [f"{_type(a.var.dtype)} {_name(a.var)} = {_name(a.start)};" for a in loop.accumulators]
-    # Unrolling lets a short loop's loads overlap. They cannot pass a store, as buffers may be the same memory.
+    batch = _batch(loop)
     only_reads = len(loop.body) <= _MAX_UNROLLED and not any(isinstance(s, Loop | Store | Check) for s in loop.body)
-    lines.append(f"#pragma unroll {4 if only_reads else 1}")
-    lines.append(
-        f"for (long long {index} = {_name(loop.start)}{first}; {index} < {_name(loop.stop)}; {index} += {step}) {{"
-    )
+    lines.append(f"#pragma unroll {4 if only_reads and batch == 1 and not lanes else 1}")
+    counter, stride = (f"{index}_first", f"{batch} * {step}") if batch > 1 else (index, step)
+    start, stop = _name(loop.start), _name(loop.stop)
+    lines.append(f"for (long long {counter} = {start}{first}; {counter} < {stop}; {counter} += {stride}) {{")
     if loop.halt is not None and loop.kind == "serial":
         # Reading the word is slow, so a loop that has no other inside reads it seldom. A block must leave as one.
         word, seldom = f"*(volatile long long*){_name(loop.halt)} != 0", not _nests(loop.body)
         halted = word if in_lanes else f"__syncthreads_or({word})"
         lines.append(f"  if ({f'({index} & 255) == 255 && ' if seldom else ''}{halted}) break;")
-    lines += [f"  {line}" for line in _statements(loop.body, in_lanes or lanes)]
+    body = _batched(loop, batch, step, in_lanes or lanes) if batch > 1 else _statements(loop.body, in_lanes or lanes)
+    lines += [f"  {line}" for line in body]
     lines.append("}")
     if lanes:
         lines += [line for accumulator in loop.accumulators for line in _block_reduction(accumulator)]
         if loop.fence or _touches_scratch(loop.body):
             lines.append("__syncthreads();")
     return lines
+
+
+def _head(loop: Loop) -> list[Statement]:
+    """What a loop computes up to its last load."""
+    last = max([i for i, s in enumerate(loop.body) if isinstance(s, Load)], default=-1)
+    return [s for s in loop.body[: last + 1] if not isinstance(s, Check)]
+
+
+def _batch(loop: Loop) -> int:
+    """The iterations whose loads a thread makes together. One load for each thread is too few to keep memory busy.
+
+    Lanes are independent, so there a load may pass an earlier iteration's store. In a serial loop it may not.
+    """
+    body, lanes = loop.body, loop.kind == "lanes"
+    if loop.kind == "grid" or len(body) > _MAX_BATCHED or (loop.halt is not None and not lanes):
+        return 1
+    for s in body:
+        if isinstance(s, Loop) or (isinstance(s, Load | Store) and s.buffer.size is not None):
+            return 1
+        if isinstance(s, Store | Check) and not lanes:
+            return 1
+    carried, loads = {accumulator.var for accumulator in loop.accumulators}, 0
+    for s in _head(loop):
+        reads = s.args if isinstance(s, Apply) else (s.index, s.mask) if isinstance(s, Load) else ()
+        if isinstance(s, Store) or carried.intersection(reads):
+            return 1
+        loads += isinstance(s, Load)
+    most = 4 if lanes else 8
+    return max(min(2 * most // loads, most), 1) if loads else 1
+
+
+def _batched(loop: Loop, batch: int, step: str, in_lanes: bool) -> list[str]:
+    """The loads of several iterations, then the rest of each. The compiler's own unrolling has exits between them."""
+    index, loads = _name(loop.index), [s for s in loop.body if isinstance(s, Load)]
+    fetch = _statements(_head(loop), in_lanes) + [f"{_name(s.out)}_of[turn] = {_name(s.out)};" for s in loads]
+    use = []
+    for s in loop.body:
+        if isinstance(s, Load):
+            use.append(f"const {_type(s.out.dtype)} {_name(s.out)} = {_name(s.out)}_of[turn];")
+        else:
+            use += _statements([s], in_lanes)
+    lines = [f"{_type(s.out.dtype)} {_name(s.out)}_of[{batch}] = {{}};" for s in loads]
+    for part in fetch, use:
+        lines += [
+            "#pragma unroll",
+            f"for (int turn = 0; turn < {batch}; ++turn) {{",
+            f"  const long long {index} = {index}_first + turn * {step};",
+            f"  if ({index} < {_name(loop.stop)}) {{",
+            *[f"    {line}" for line in part],
+            "  }",
+            "}",
+        ]
+    return lines
+
+
+def lanes_per_thread(kernel: Kernel) -> int:
+    """How many it suits a thread to take. With several, a short row has fewer warps to join, and as many loads."""
+
+    def batched(body: list[Statement]) -> bool:
+        return all(_batch(s) > 1 if s.kind == "lanes" else batched(s.body) for s in body if isinstance(s, Loop))
+
+    return 8 if not kernel.scratch and batched(kernel.body) else 1
 
 
 def _nests(body: list[Statement]) -> bool:
