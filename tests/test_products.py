@@ -82,3 +82,42 @@ def test_an_infinity_reaches_only_its_own_row_and_column(engine):
     a, b = np.ones((19, 50), "float32"), np.ones((50, 83), "float32")
     a[18, 49] = b[0, 82] = np.inf
     assert_same(run(engine, [a, b], [("matmul", (0, 1))])[0], np.einsum("ik,kj", a, b))
+
+
+def attention(q, k, v, scoring):
+    with np.errstate(invalid="ignore"):
+        scores = scoring(q.astype(float) @ k.astype(float).mT)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+
+@pytest.mark.parametrize(
+    ("batch", "queries", "keys", "depth", "features", "dtype"),
+    [((2, 3), 1, 301, 64, 64, "float32"), ((), 131, 250, 5, 256, "float32"), ((4,), 64, 96, 33, 1, "float64")],
+)
+def test_attention_is_one_kernel(engine, batch, queries, keys, depth, features, dtype):
+    """Some queries see no key in the first blocks, and one sees none at all."""
+    random = np.random.default_rng(keys)
+    shapes = (*batch, queries, depth), (*batch[1:], keys, depth), (*batch, keys, features)
+    q, k, v = (random.standard_normal(shape, dtype) for shape in shapes)
+    mask = (np.arange(keys) > random.integers(0, keys // 2, (queries, 1))) & (np.arange(queries)[:, None] != 7)
+    causal = np.tri(queries, keys, keys - queries, bool)
+    result, kernels = run(engine, [q, k, v, mask], [("attention", (0, 1, 2, 3), {"causal": True, "scale": 0.7})])
+    expected = attention(q, k, v, lambda scores: np.where(mask & causal, 0.7 * scores, -np.inf))
+    np.testing.assert_allclose(result, expected, rtol=0, atol=100 * np.finfo(dtype).eps)
+    assert kernels == 1
+
+
+@pytest.mark.parametrize(("axis", "fused"), [(-1, True), (-2, False)])
+def test_attention_that_is_written_out_is_found(engine, axis, fused):
+    q, k, v, bias = np.random.default_rng(0).standard_normal((4, 3, 40, 40), "float32")
+    rows = {"axis": axis, "keepdims": True}
+    nodes = [
+        ("matrix_transpose", (1,)), ("matmul", (0, 4)), ("tanh", (5,)), ("add", (6, 3)), ("max", (7,), rows),
+        ("subtract", (7, 8)), ("exp", (9,)), ("sum", (10,), rows), ("divide", (10, 11)), ("matmul", (12, 2)),
+        ("add", (13, 0)),
+    ]  # fmt: skip
+    result, kernels = run(engine, [q, k, v, bias], nodes)
+    weights = np.exp(np.tanh(q.astype(float) @ k.mT) + bias)
+    np.testing.assert_allclose(result, weights / weights.sum(axis, keepdims=True) @ v + q, atol=1e-5)
+    assert (kernels == 1) == fused

@@ -95,6 +95,8 @@ class Store:
     index: Var
     value: Var
     mask: Var | None = None
+    streams: Var | None = None
+    """A hint, the same in all lanes, that the element will leave the caches before it is read."""
 
 
 @dataclass(slots=True)

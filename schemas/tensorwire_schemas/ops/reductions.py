@@ -24,8 +24,9 @@ from ..errors import ShapeError
 from ..layout import normalize_axes, normalize_axis
 from ..trace import Value
 from .creation import filled, iota
-from .elementwise import abs, astype, equal, isnan, real, sqrt, square, where, widened
+from .elementwise import abs, astype, equal, isnan, maximum, real, sqrt, square, where, widened
 from .movement import Axes, expand_dims, reshape
+from .pieces import part
 from .table import op
 
 _WIDER = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128} | dict.fromkeys(NARROW, FLOAT32)
@@ -137,11 +138,25 @@ def mean(x: Value, *, axis: Axes | None = None, keepdims: bool = False) -> Value
     return _average(_inexact(x), axis, keepdims)
 
 
+def _variance_in_one_pass(x: Value, axis: Axes | None, correction: float, keepdims: bool) -> Value:
+    """For float32. Squares are taken about an element, so less cancels than float64 has to spare."""
+    axes, wide = normalize_axes(axis, x.ndim), astype(x, dtype=FLOAT64)
+    count = math.prod([x.shape[i] for i in axes])
+    origin = astype(x.view(part(x.layout, axes, [slice(1)] * len(axes))), dtype=FLOAT64)
+    total, squares = (_reduce("add", each, axis, keepdims) for each in (wide, square(wide - origin)))
+    drift = total - reshape(origin, shape=total.shape) * count
+    spread = maximum(squares - square(drift) / count, x.trace.lift(0))
+    return astype(spread / builtins.max(count - correction, 0), dtype=x.dtype)
+
+
 def _spread(x: Value, axis: Axes | None, correction: float, keepdims: bool, root: bool) -> Value:
     x = _inexact(x)
     wide = widened(x)
-    deviation = wide - _average(wide, axis, True)
-    variance = _average(square(abs(deviation) if x.dtype in COMPLEX else deviation), axis, keepdims, correction)
+    if wide.dtype == FLOAT32 and x.size:
+        variance = _variance_in_one_pass(wide, axis, correction, keepdims)
+    else:
+        deviation = wide - _average(wide, axis, True)
+        variance = _average(square(abs(deviation) if x.dtype in COMPLEX else deviation), axis, keepdims, correction)
     result = sqrt(variance) if root else variance
     return astype(result, dtype=x.dtype) if x.dtype in NARROW else result
 

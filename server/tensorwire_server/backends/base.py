@@ -40,7 +40,9 @@ class Target(NamedTuple):
     thread_work: int
     """Those that one thread of a custom kernel may make: seconds' worth."""
     registers: Registers | None = None
-    """If the device has them, matrix products are generated kernels."""
+    """If the device has them, matrix products are generated kernels, and kernels keep tiles and rows in scratch."""
+    cache_bytes: int = 0
+    """If not 0: a result of this size would not stay in the caches, so it is written past them."""
 
 
 class Backend(Protocol):

@@ -137,8 +137,10 @@ class Builder:
             object(), depth, buffer.dtype, lambda out: Load(out, buffer, index.var, mask.var if mask else None)
         )
 
-    def store(self, buffer: Buffer, index: Term, value: Term, mask: Term | None = None) -> None:
-        self._scopes[-1][0].append(Store(buffer, index.var, value.var, mask.var if mask else None))
+    def store(
+        self, buffer: Buffer, index: Term, value: Term, mask: Term | None = None, streams: Term | None = None
+    ) -> None:
+        self._scopes[-1][0].append(Store(buffer, index.var, value.var, *[flag.var if flag else None for flag in (mask, streams)]))
 
     def prefetch(self, buffer: Buffer, index: Term) -> None:
         self._scopes[-1][0].append(Prefetch(buffer, index.var))
@@ -147,6 +149,13 @@ class Builder:
         self, destination: Buffer, to: Term, across: int, source: Buffer, at: Term, pitch: int, side: int
     ) -> None:
         self._scopes[-1][0].append(Transpose(destination, to.var, across, source, at.var, pitch, side))
+
+    @contextlib.contextmanager
+    def over(self, kind: Literal["lanes", "serial"], stop: Term | int, start: Term | None = None) -> Iterator[Term]:
+        """The index of a loop that carries nothing."""
+        zero = self.const(0)
+        with self.loop(kind, start or zero, zero.like(stop)) as loop:
+            yield loop.index
 
     def check(self, ok: Term, fault: Buffer, value: Term) -> None:
         self._scopes[-1][0].append(Check(ok.var, fault, value.var))

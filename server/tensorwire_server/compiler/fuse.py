@@ -3,11 +3,12 @@
 A kernel walks a domain of axes, some of which may be reduced. A value in it has a map that says which
 domain axis each of its dimensions follows. Going backwards from the outputs, a value joins the first
 group that uses it if that group needs each element once: at every point of the domain, or once for each
-reduced row. It is also written to memory if anything else needs it.
+reduced row. It is also written to memory if anything else needs it. Large reductions of the same
+memory share a kernel even if neither uses the other.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from tensorwire_schemas.dtypes import COMPLEX
@@ -15,8 +16,8 @@ from tensorwire_schemas.kernel import MATH
 from tensorwire_schemas.layout import Layout, Shape, row_major
 from tensorwire_schemas.trace import Value
 
-from .prepare import UNFUSED, WRITES
-from .reductions import ELEMENTWISE, reduction_domain
+from .prepare import TILED, UNFUSED, WRITES
+from .reductions import ELEMENTWISE, LARGE, leading, reduction_domain
 
 Map = tuple[int, ...]
 """The domain axis of each dimension, or -1 for one of size 1."""
@@ -41,7 +42,7 @@ class Group:
     reductions: int = 0
     weight: int = 0
     product: Value | None = None
-    """A member that is a `product`. It is then the only reduction, and its operands are in memory."""
+    """A member that is a `product` or an `attend`. It is then the only reduction, and its operands are in memory."""
 
     @property
     def parts(self) -> int:
@@ -89,6 +90,8 @@ def map_through(view: Value, axes: Map) -> Map | None:
 
 
 def _lengths(reduction: Value) -> Shape:
+    if reduction.op == "attend":
+        return reduction.inputs[1].shape[-2:][::-1]
     domain = reduction_domain(reduction.inputs)
     return tuple([domain[i] for i in reduction.params[1] if domain[i] > 1])
 
@@ -101,6 +104,9 @@ class Fusion:
         """Values that each kernel computes for itself, with their cost."""
         self._row_lengths: dict[Value, Shape] = {}
         """For a value computed from a reduction's result, the lengths that were reduced."""
+        self._sweeps: dict[Value, Hashable] = {}
+        """For the same values, if the reduction is large: what it read, and how."""
+        self._siblings: dict[Hashable, Group] = {}
         self._uses: dict[Value, dict[Group, Map | None]] = {}
         self._overwritten = {value.inputs[0]: value.index for value in reversed(values) if value.op in WRITES}
         for value in values:
@@ -118,7 +124,7 @@ class Fusion:
                 if value in kept or len(uses) > 1:
                     group.stores[value] = axes
                 self._add(group, value, axes)
-            else:
+            elif value in apart or not self._joins_sibling(value, group):
                 groups.append(self._start(value))
         self.groups = groups[::-1]
 
@@ -128,6 +134,11 @@ class Fusion:
             cheap[value] = 1
         elif op == "reduce":
             self._row_lengths[value] = _lengths(value)
+            first, lead = value.inputs[0], leading(value.inputs)
+            if _is_partial(first) and first in self._sweeps:
+                self._sweeps[value] = self._sweeps[first], "joined"
+            elif lead is not None and lead.size >= LARGE:
+                self._sweeps[value] = lead, value.params[1:]
         elif op == "view" or (op in ELEMENTWISE and not _needs_library(value)):
             operands = value.inputs
             if op == "view" and map_through(value, value.shape) is None:
@@ -135,6 +146,8 @@ class Fusion:
             for operand in operands:
                 if operand in self._row_lengths and operand.size == value.size:
                     self._row_lengths[value] = self._row_lengths[operand]
+                    if operand in self._sweeps:
+                        self._sweeps[value] = self._sweeps[operand]
             if op == "cast" and operands[0].base.op == "input":
                 cheap[value] = _MAX_CHEAP
             elif op not in MATH and op != "bounded":
@@ -151,22 +164,43 @@ class Fusion:
             return group
         shape = value.params.shape if value.op == "update" else value.shape[1:] if group.parts else value.shape
         group.stores[value] = axes = group.add_axes(shape)
-        if value.op in ("reduce", "product"):
+        if value.op in ("reduce", *TILED):
             group.reduced = group.add_axes(_lengths(value))
         self._add(group, value, axes)
+        if value in self._sweeps:
+            self._siblings[self._sweeps[value], value.shape] = group
         return group
+
+    def _joins_sibling(self, value: Value, user: Group | None) -> bool:
+        """Adds the value to a later group that makes the same sweep, unless its first user would then miss it."""
+        group = self._siblings.get((self._sweeps.get(value), value.shape))
+        if group is None or (user is not None and user.root.index <= group.root.index):
+            return False
+        axes = group.stores[group.root]
+        if _is_partial(value):
+            if group.reductions == _MAX_REDUCTIONS or not self._can_wait(group, value):
+                return False
+        elif not self._admits(group, value, axes):
+            return False
+        group.stores[value] = axes
+        self._add(group, value, axes)
+        return True
+
+    def _can_wait(self, group: Group, value: Value) -> bool:
+        """Reading an operand after a write to it would make that write copy it."""
+        return group.weight <= _MAX_WEIGHT and not any(
+            value.index < self._overwritten.get(base, -1) < group.root.index and value.size <= base.size
+            for base in [operand.base for operand in value.inputs]
+        )
 
     def _admits(self, group: Group, value: Value, axes: Map) -> bool:
         """Whether the value can join the group. If so, the group has the reduced axes that it needs."""
-        if value.op == "update" or _is_partial(value) or _needs_library(value) or group.weight > _MAX_WEIGHT:
+        if value.op == "update" or _is_partial(value) or _needs_library(value) or not self._can_wait(group, value):
             return False
-        for base in [operand.base for operand in value.inputs]:
-            # Reading it after a write to it would make that write copy it.
-            if value.index < self._overwritten.get(base, -1) < group.root.index and value.size <= base.size:
-                return False
         missing = tuple([axis for axis in range(len(group.extents)) if axis not in axes])
-        if value.op == "product":
-            if missing or group.reduced:
+        if value.op in TILED:
+            written = group.root.inputs[0] if group.root.op == "update" else None
+            if missing or group.reduced or written in [operand.base for operand in value.inputs]:
                 return False
             group.reduced = group.add_axes(_lengths(value))
             return True
@@ -199,10 +233,11 @@ class Fusion:
         if value.op == "take":
             self._use(group, operands[0], None)
             self._use(group, operands[1], axes[value.params : value.params + operands[1].ndim])
-        elif value.op == "product":
+        elif value.op in TILED:
             group.product = value
-            for operand in operands:
-                self._use(group, operand, None)
+            for i, operand in enumerate(operands):
+                if i < 3 or operand not in self.cheap:
+                    self._use(group, operand, None)
         elif value.op == "update":
             self._use(group, operands[0], None)
             self._use(group, operands[1], operand_map(operands[1], axes))

@@ -13,6 +13,9 @@ from .tiling import MAX_DEPTH, Tile, choose, tiles
 
 Mode = Literal["elementwise", "rows", "columns", "product", "attend"]
 
+SHORT_ROW = 1 << 14
+_SQUARE = 16
+
 Axis = tuple[int, Shape]
 """An extent, and each access's stride."""
 
@@ -35,6 +38,8 @@ class Loops(NamedTuple):
     tasks: int
     lanes: int
     tiling: Tiling | None = None
+    staged: int = 0
+    short: bool = False
 
 
 def _merged(group: Group, strides: Sequence[Shape], axes: Sequence[int], lead: int | None = None) -> list[Axis]:
@@ -76,6 +81,26 @@ def arrange_product(
     return min(options, key=lambda option: option[0])[1]
 
 
+def arrange_attention(group: Group, strides: list[Shape], target: Target) -> Loops:
+    assert target.registers is not None
+    assert group.product is not None
+    *batch, query, feature = group.members[group.product]
+    *outer, queries, features, keys, depth = _merged(group, strides, [axis for axis in batch if axis >= 0]) + [
+        (1, (0,) * len(strides)) if axis < 0 else (group.extents[axis], tuple([row[axis] for row in strides]))
+        for axis in (query, feature, *group.reduced)
+    ]
+    heads, candidates = math.prod([dim for dim, _ in outer]), tiles(target.registers, group.product.dtype.itemsize)
+
+    def tasks(tile: Tile) -> int:
+        return heads * -(-queries[0] // tile.width)
+
+    threads = target.registers.threads
+    tile = min(candidates, key=lambda tile: -(-tasks(tile) // threads) * (tile.vectors + 0.5))
+    return Loops(
+        "attend", [*outer, queries, features], [keys, depth], (1, 1), (), tasks(tile), tile.width, Tiling(tile)
+    )
+
+
 def arrange(group: Group, strides: list[Shape], candidates: list[int], target: Target) -> Loops:
     """Orders and merges the axes, so that lanes run along the memory that the kernel touches most."""
     extents = group.extents
@@ -96,7 +121,7 @@ def arrange(group: Group, strides: list[Shape], candidates: list[int], target: T
     if large and along[-1][0] < target.min_lanes:
         along.append(along.pop(max(range(len(along)), key=lambda i: along[i][0])))
 
-    tile, tasks, lanes = (1, 1), math.prod([dim for dim, _ in outer]), along[-1][0]
+    staged, tile, tasks, lanes = 0, (1, 1), math.prod([dim for dim, _ in outer]), along[-1][0]
     if mode == "columns":
         tile = target.column_tile[0], _even_pieces(lanes, target.column_tile[1])
     elif mode == "elementwise":
@@ -107,7 +132,8 @@ def arrange(group: Group, strides: list[Shape], candidates: list[int], target: T
         ]
         if large and crossing:
             outer.insert(len(outer) - 2, outer.pop(crossing[0]))
-            tile = target.transpose_tile
+            if target.registers is None or min(outer[-2][0], lanes) >= _SQUARE // 2:
+                tile, staged = target.transpose_tile, 0 if target.registers is None else _SQUARE
         if len(outer) > 1:
             tasks = tasks // outer[-2][0] * -(-outer[-2][0] // tile[0])
     if mode != "rows":
@@ -121,7 +147,8 @@ def arrange(group: Group, strides: list[Shape], candidates: list[int], target: T
             reduced.insert(0, reduced.pop(longest))
         parts = group.parts, -(-reduced[0][0] // group.parts)
         tasks *= group.parts
-    return Loops(mode, outer, reduced, tile, parts, tasks, lanes)
+    short = target.registers is not None and mode == "rows" and len(reduced) == 1 and lanes <= SHORT_ROW
+    return Loops(mode, outer, reduced, tile, parts, tasks, lanes, None, staged, short)
 
 
 def _even_pieces(length: int, limit: int) -> int:

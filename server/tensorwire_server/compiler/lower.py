@@ -10,15 +10,21 @@ pass, which is what lets a kernel overwrite an input.
 """
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from tensorwire_schemas.dtypes import FLOAT64, FLOATS
-from tensorwire_schemas.kernel import Buffer, Kernel, identity
+from tensorwire_schemas.kernel import MATH, Buffer, Kernel, identity
 
 from ..backends.base import Target
 from .builder import OpenLoop, Term
+from .loops import SHORT_ROW
 from .points import Point, Stores, Writer, piece
 from .recipe import Recipe
+
+_MAX_SCRATCHES = 3
+_TILE_AHEAD = 4
+"""How many rows of a tile ahead memory is asked for. They lie too far apart for the processor to foresee."""
 
 
 def lower(recipe: Recipe, target: Target) -> Kernel:
@@ -28,13 +34,19 @@ def lower(recipe: Recipe, target: Target) -> Kernel:
 class _Lowering(Writer):
     def __init__(self, recipe: Recipe, target: Target) -> None:
         super().__init__(recipe)
-        self.results: dict[int, Term | Buffer] = {}
-        """Each finished reduction: its value for the row, or the scratch that holds it for each column."""
+        self.results: dict[int, Callable[[Point], Term]] = {}
+        """The expressions that need not be computed again: finished reductions, and what lies in scratch."""
+        self.saving: dict[int, Buffer] = {}
+        """What the present pass keeps for later ones."""
+        self.fetching: list[int] = []
+        """The loads whose next row the present pass asks for."""
         self.ranges = [(self.zero, extent) for extent in self.extents]
-        self.part = self.zero
+        self.part, self.fetched = self.zero, False
         with self.b.grid(self.kernel) as grid:
             point = self.locate(grid.index)
             if recipe.mode == "elementwise":
+                if recipe.staged:
+                    self.stage(point, *target.transpose_tile)
                 self.nest(point, [], recipe.stores)
             elif recipe.mode == "rows":
                 self.reduce_rows(point)
@@ -80,11 +92,64 @@ class _Lowering(Writer):
             passes[-1][1].extend(inner)
         return passes, [store for store in recipe.stores if store not in inner]
 
+    def loads(self, wanted: Iterable[int], axis: int) -> list[int]:
+        """Those from memory that step by 1 along one of the last two axes, and by more along the other."""
+        expressions = self.recipe.expressions
+        plain = [i for i in wanted if expressions[i].op == "load" and not expressions[i].operands]
+        return [
+            i
+            for i, (pointer, _, strides, _) in zip(plain, map(self.access, plain))
+            if pointer is not None and strides[axis] == "1" and type(strides[-3 - axis]) is int
+        ]
+
+    def stage(self, point: Point, height: int, width: int) -> None:
+        """Transposes into scratch the operands that lie across the lanes."""
+        expressions = self.recipe.expressions
+        for load in self.loads(range(len(expressions)), -2)[:_MAX_SCRATCHES]:
+            self.stage_one(point, load, self.scratch(expressions[load].dtype, height * width), width)
+        self.fetching = self.loads(range(len(expressions)), -1)
+
+    def stage_one(self, point: Point, load: int, tile: Buffer, width: int) -> None:
+        b, access, ((top, bottom), (left, right)) = self.b, self.access(load), self.ranges[-2:]
+
+        def element(row: Term, column: Term) -> Term:
+            position = self.position(access, [*point, top + row, (left + column).call("minimum", right - 1)])
+            b.prefetch(self.buffer(access), position + self.stride(access.strides[-1]) * _TILE_AHEAD)
+            return b.load(self.buffer(access), position)
+
+        self.transposed(tile, width, self.recipe.staged, (bottom - top, right - left), element)
+        self.results[load] = lambda at: b.reload(tile, (at[-2] - top) * width - left + at[-1])
+
     def reduce_rows(self, point: Point) -> None:
         passes, last = self.passes()
-        for reductions, stores in passes:
-            self.results |= zip(reductions, self.nest(point, reductions, stores))
+        uses = [self.operands(reductions, stores) for reductions, stores in passes]
+        for number, (reductions, stores) in enumerate(passes):
+            if self.recipe.short and len(passes) > 1:
+                self.plan_pass(uses, number)
+            for i, total in zip(reductions, self.nest(point, reductions, stores)):
+                self.results[i] = lambda _, total=total: total  # type: ignore[misc]
+            for i, row in self.saving.items():
+                self.results[i] = lambda at, row=row: self.b.reload(row, at[-1])  # type: ignore[misc]
+            self.saving, self.fetching = {}, []
         self.visit(point, [], last)
+
+    def plan_pass(self, uses: list[list[int]], number: int) -> None:
+        """A pass keeps the costly values that later ones need. The one with most to do also fetches the next row."""
+        expressions, costly, varies = self.recipe.expressions, set[int](), set[int]()
+        here = self.needed(uses[number], self.results)
+        for i in here:
+            op, _, operands, _ = expressions[i]
+            if i not in self.results:
+                if not varies.isdisjoint(operands) or (op == "load" and self.access(i).strides[-1] != "0"):
+                    varies.add(i)
+                if i in varies and (op in MATH or not costly.isdisjoint(operands)):
+                    costly.add(i)
+        stops = costly | {i for i, expression in enumerate(expressions) if expression.op == "reduce"}
+        later = [i for i in self.needed([i for wanted in uses[number + 1 :] for i in wanted], stops) if i in costly]
+        room = max(_MAX_SCRATCHES - len(self.kernel.scratch), 0)
+        self.saving = {i: self.scratch(expressions[i].dtype, SHORT_ROW) for i in later[:room]}
+        if self.recipe.outer and not self.fetched and (costly or number == len(uses) - 1):
+            self.fetched, self.fetching = True, self.loads(self.needed(uses[0], ()), -1)
 
     def reduce_columns(self, point: Point, width: int) -> None:
         """Goes down a tile of columns a few rows at a time, so that memory is read in long runs."""
@@ -97,8 +162,7 @@ class _Lowering(Writer):
     def column_pass(self, point: Point, width: int, reductions: list[int], stores: Stores) -> None:
         b, axis = self.b, len(point)
         columns = self.ranges[axis]
-        totals = [b.buffer(self.recipe.expressions[i].dtype, width) for i in reductions]
-        self.kernel.scratch += totals
+        totals = [self.scratch(self.recipe.expressions[i].dtype, width) for i in reductions]
         with b.loop("lanes", *columns) as lanes:
             for i, total in zip(reductions, totals):
                 b.store(total, lanes.index - columns[0], self.identity(i))
@@ -121,7 +185,8 @@ class _Lowering(Writer):
                     b.store(total, place, b.load(total, place).call(self.combine(i), partial))
 
         blocks([])
-        self.results |= zip(reductions, totals)
+        for i, total in zip(reductions, totals):
+            self.results[i] = lambda at, total=total: b.load(total, at[axis] - columns[0])  # type: ignore[misc]
 
     def nest(self, point: Point, reductions: list[int], stores: Stores) -> list[Term]:
         """Loops over the axes that `point` lacks, the last in lanes, and reduces."""
@@ -171,20 +236,19 @@ class _Lowering(Writer):
         lost = (before - (after - taken)) + (term - taken)
         return loop.accumulate(self.identity(reduction), "add", lambda error: error + lost)
 
+    def operands(self, reductions: list[int], stores: Stores) -> list[int]:
+        return [operand for i in reductions for operand in self.recipe.expressions[i].operands] + [i for i, _ in stores]
+
     def visit(self, point: Point, reductions: list[int], stores: Stores) -> list[list[Term]]:
         """Emits one point of a pass, and gives the operands of each of its reductions."""
-        expressions, axis = self.recipe.expressions, self.recipe.outer - 1
-        wanted = [operand for i in reductions for operand in expressions[i].operands] + [i for i, _ in stores]
-        known = {
-            i: self.b.load(result, point[axis] - self.ranges[axis][0]) if isinstance(result, Buffer) else result
-            for i in self.needed(wanted, self.results)
-            if (result := self.results.get(i)) is not None
-        }
+        recipe, wanted = self.recipe, self.operands(reductions, stores)
+        for access in map(self.access, self.fetching):
+            ahead = self.stride(access.strides[-2]) * (_TILE_AHEAD if recipe.staged else 1)
+            self.b.prefetch(self.buffer(access), self.position(access, point) + ahead)
+        known = {i: self.results[i](point) for i in self.needed(wanted, self.results) if i in self.results}
         terms = self.evaluate(point, wanted, known)
-        for store in stores:
-            access = self.recipe.accesses[store[1]]
-            position = self.position(access, point)
-            if self.recipe.split and store == self.recipe.stores[0]:
-                position += math.prod(self.extents[: self.recipe.outer], start=self.part)
-            self.b.store(self.buffer(access), position, terms[store[0]])
-        return [[terms[operand] for operand in expressions[i].operands] for i in reductions]
+        for i, row in self.saving.items():
+            self.b.store(row, point[-1], terms[i])
+        shift = math.prod(self.extents[: recipe.outer], start=self.part) if recipe.split else None
+        self.store(point, stores, terms, shift)
+        return [[terms[operand] for operand in recipe.expressions[i].operands] for i in reductions]

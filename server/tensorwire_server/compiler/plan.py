@@ -25,7 +25,7 @@ from ..reference import evaluate
 from ..watchdog import Watchdog
 from .explain import explain
 from .prepare import WRITES
-from .recipe import HALT, Address, Argument, FaultWord, KernelCall
+from .recipe import HALT, Address, Argument, FaultWord, Fresh, KernelCall
 from .schedule import Schedule, schedule
 
 _MAX_PIECES = 4096
@@ -114,7 +114,9 @@ class Plan:
             return home.value.params, 0
         return (self._arena, home.offset) if home.in_arena else (self._roots[home], 0)
 
-    def _word(self, argument: Argument) -> Word:
+    def _word(self, argument: Argument, call: KernelCall) -> Word:
+        if isinstance(argument, Fresh):
+            return Word(0, int(all(self._homes[old] is not self._homes[argument.value] for old in call.reads)))
         if isinstance(argument, Address):
             root, offset = self._locate(argument.value)
             return Word(self._first_root + root, offset + argument.offset)
@@ -141,7 +143,7 @@ class Plan:
             yield self._library(root), _library_work(root)
             return
         (tasks, lanes, work), target = call.grid, self._backend.target
-        words = [*map(self._word, call.arguments)]
+        words = [self._word(argument, call) for argument in call.arguments]
         count = max(min(tasks // target.tasks, work // (4 * target.slice_work), _MAX_PIECES), 1)
         for first, stop in itertools.pairwise([tasks * i // count for i in range(count + 1)]):
             launch = Launch(kernel, Grid(stop - first, lanes, work // count), [*words, Word(0, first), Word(0, stop)])

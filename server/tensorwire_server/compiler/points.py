@@ -1,6 +1,6 @@
 """What all kernels that come from a recipe share: their parameters, and the expressions at one point."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tensorwire_schemas.dtypes import INT64, DType
 from tensorwire_schemas.kernel import Buffer, Kernel, Var
@@ -61,6 +61,10 @@ class Writer:
     def stride(self, stride: str | int) -> Term:
         return self.numbers[stride] if isinstance(stride, int) else self.b.const(int(stride))
 
+    def access(self, load: int) -> Access:
+        access: Access = self.recipe.accesses[self.recipe.expressions[load].detail]
+        return access
+
     def buffer(self, access: Access) -> Buffer:
         assert access.pointer is not None
         return self.buffers[access.pointer]
@@ -96,7 +100,29 @@ class Writer:
                 terms[i] = compute(op, [terms[j] for j in operands], expressions[operands[-1]].dtype, dtype)
         return terms
 
-    def store(self, point: Point, stores: Stores, terms: dict[int, Term]) -> None:
-        for expression, access in stores:
-            where = self.recipe.accesses[access]
-            self.b.store(self.buffer(where), self.position(where, point), terms[expression])
+    def store(self, point: Point, stores: Stores, terms: dict[int, Term], shift: Term | None = None) -> None:
+        """`shift` moves the results of reductions."""
+        for expression, number in stores:
+            access = self.recipe.accesses[number]
+            position = self.position(access, point)
+            if shift is not None and self.recipe.expressions[expression].op == "reduce":
+                position += shift
+            streams = None if access.streams is None else self.numbers[access.streams] > 0
+            self.b.store(self.buffer(access), position, terms[expression], streams=streams)
+
+    def transposed(
+        self, tile: Buffer, width: int, side: int, size: tuple[Term, Term], element: Callable[[Term, Term], Term]
+    ) -> None:
+        """Fills some rows and columns of a tile with `element(row, column)`, whose lanes run down the columns.
+
+        It asks for columns up to a multiple of `side`.
+        """
+        b, (rows, columns) = self.b, size
+        assert tile.size is not None
+        pitch = tile.size // width + side
+        strip = self.scratch(tile.dtype, side * pitch)
+        with b.over("serial", count(columns, side)) as across:
+            with b.over("serial", side) as column, b.over("lanes", rows) as row:
+                b.store(strip, column * pitch + row, element(row, across * side + column))
+            with b.over("serial", count(rows, side)) as down:
+                b.transpose(tile, down * (side * width) + across * side, width, strip, down * side, pitch, side)

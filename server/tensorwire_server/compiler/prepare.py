@@ -5,6 +5,7 @@ It adds these primitives:
     reduce a b ("dot", axes)          the sum of their products
     reduce ... (op, axes, parts)      that many partial results, along a new first axis
     product a b ("dot", axes)         the same as the first, computed in tiles from operands in memory
+    attend ...                        see `attention`
 
 A `matmul` that remains is for a library. Its operands are batches of matrices, whatever the shape of its result.
 """
@@ -15,11 +16,14 @@ from tensorwire_schemas.dtypes import COMPLEX
 from tensorwire_schemas.trace import Trace, Value
 
 from ..backends.base import Target
+from .attention import find_attention
 from .matmuls import rewrite_matmul
 from .reductions import distinct, reduction
 
 UNFUSED = frozenset({"matmul", "sort", "argsort", "scatter", "kernel"})
 """Primitives that are a step of their own, with their operands in memory."""
+TILED = frozenset({"product", "attend"})
+"""Primitives with their operands in memory, whose kernel also computes what follows them."""
 WRITES = frozenset({"update", "scatter", "kernel"})
 """Primitives that change a part of their first operand, where it lies if nothing needs it later."""
 
@@ -37,6 +41,8 @@ def prepare(trace: Trace, outputs: Sequence[Value], target: Target) -> set[Value
     """Rewrites the trace in place, and returns the values that must be in memory before they are used."""
     values, trace.values = trace.values, []
     trace.forget()
+    if target.registers is not None:
+        find_attention(live(values, outputs), outputs)
     needed = set(live(values, outputs))
     apart: set[Value] = set()
     late = _late_reads([value for value in values if value in needed and value.size], outputs)
@@ -102,7 +108,7 @@ def _reads_elsewhere(update: Value) -> bool:
         if value.base is base:
             if (value.layout, list(value.inputs[1:])) != (update.params, offset):
                 return True
-        elif value.index > base.index and value.op not in UNFUSED | WRITES:
+        elif value.index > base.index and value.op not in UNFUSED | WRITES | TILED:
             pending += value.inputs
     return False
 

@@ -17,7 +17,7 @@ from ..backends.base import Target
 from .arithmetic import convert
 from .builder import Term
 from .points import Point, Writer, count, piece, unravel
-from .recipe import Access, Recipe
+from .recipe import Recipe
 from .tiling import MAX_DEPTH, MAX_ROWS, Tile
 
 _LINE_BYTES = 64
@@ -37,51 +37,27 @@ class TileWriter(Writer):
         self.result = next(i for i, expression in enumerate(recipe.expressions) if expression.op == recipe.mode)
         self.dtype = recipe.expressions[self.result].dtype
 
-    def access(self, load: int) -> Access:
-        access: Access = self.recipe.accesses[self.recipe.expressions[load].detail]
-        return access
-
-    @contextlib.contextmanager
-    def serial(self, stop: Term | int, start: Term | None = None) -> Iterator[Term]:
-        with self.b.loop("serial", start or self.zero, self.zero.like(stop)) as loop:
-            yield loop.index
-
-    @contextlib.contextmanager
-    def lanes(self, stop: Term | int, start: Term | None = None) -> Iterator[Term]:
-        with self.b.loop("lanes", start or self.zero, self.zero.like(stop)) as loop:
-            yield loop.index
-
     def element(self, load: int, position: Term, mask: Term | None = None) -> Term:
         raw = self.b.load(self.buffer(self.access(load)), position, mask)
         return convert(raw, self.recipe.expressions[load].dtype, self.dtype)
 
     def copy_transposed(self, panel: Buffer, depth: Term, load: int, start: Callable[[Term], Term]) -> None:
         """Fills a panel from an operand in which each column runs along the depth, from `start(column)`."""
-        b, (_, vectors, lanes), width = self.b, self.tile, self.tile.width
-        assert panel.size is not None
-        pitch, step = panel.size // width + lanes, self.access(load).strides[-1]
-        columns = self.scratch(self.dtype, lanes * pitch)
-        with self.serial(vectors) as vector:
-            with self.serial(lanes) as lane:
-                first = start(vector * lanes + lane)
-                with self.lanes(depth) as k:
-                    b.store(columns, lane * pitch + k, self.element(load, first + k * self.stride(step)))
-            with self.serial(count(depth, lanes)) as block:
-                b.transpose(
-                    panel, block * (lanes * width) + vector * lanes, width, columns, block * lanes, pitch, lanes
-                )
+        step, width = self.stride(self.access(load).strides[-1]), self.tile.width
+        size = depth, self.b.const(width)
+        self.transposed(panel, width, self.tile.lanes, size, lambda k, i: self.element(load, start(i) + k * step))
 
     def multiply(
         self, load: int, starts: Sequence[Term], step: Term, panel: Buffer, depth: Term,
-        keep: Callable[[Term, Term], None], ahead: Term | None = None,
+        keep: Callable[[Term, int, Term], None], ahead: Term | None = None,
     ) -> None:  # fmt: skip
-        """One tile: the rows at `starts` times the panel. `keep` takes each sum's place in the tile, and the sum.
+        """One tile: the rows at `starts` times the panel. `keep` takes the column, the row and the sum of each.
 
         `ahead` is how far the next tile's rows lie from these, if they should be fetched meanwhile.
         """
         b, (_, vectors, lanes), width = self.b, self.tile, self.tile.width
         source, line = self.buffer(self.access(load)), _LINE_BYTES // self.dtype.itemsize
-        with self.lanes(lanes) as lane:
+        with self.b.over("lanes", lanes) as lane:
             with b.loop("serial", self.zero, count(depth, line)) as lines:
                 sums = [lines.carry(b.const(0, self.dtype)) for _ in range(len(starts) * vectors)]
                 first, stop = piece(lines.index, line, depth)
@@ -98,7 +74,7 @@ class TileWriter(Writer):
                     ]
                 totals = [lines.assign(before, total) for before, total in zip(sums, after)]
             for i, total in enumerate(totals):
-                keep(lane + i * lanes, total)
+                keep(lane + i % vectors * lanes, i // vectors, total)
 
     def finish(self, point: Point, total: Term) -> None:
         stores = self.recipe.stores
@@ -110,9 +86,9 @@ class TileWriter(Writer):
         """Finishes up to a vector's worth of rows, for results that lie along the rows."""
         b, (_, vectors, lanes), width = self.b, self.tile, self.tile.width
         turned = self.scratch(self.dtype, width * lanes)
-        with self.serial((columns > 0).choose(vectors, self.zero)) as vector:
+        with self.b.over("serial", (columns > 0).choose(vectors, self.zero)) as vector:
             b.transpose(turned, vector * (lanes * lanes), lanes, sums, at + vector * lanes, width, lanes)
-        with self.serial(columns) as column, self.lanes(rows[1], rows[0]) as row:
+        with self.b.over("serial", columns) as column, self.b.over("lanes", rows[1], rows[0]) as row:
             self.finish(point(row, column), b.reload(turned, column * lanes - rows[0] + row))
 
 
@@ -142,14 +118,14 @@ class _Product(TileWriter):
             self.left, self.right = piece(panel, width, columns)
             # `self.columns` counts the indexes of the first reduced axis that one panel holds.
             stages = count(self.down[0], self.columns)
-            with self.serial(stages) as stage:
+            with self.b.over("serial", stages) as stage:
                 first, stop = piece(stage, self.columns, self.down[0])
                 self.copy(first, stop, inner)
-                with self.serial(count(bottom - top, group)) as index:
+                with self.b.over("serial", count(bottom - top, group)) as index:
                     start = top + index * group
                     end = (start + group).call("minimum", bottom)
                     at = (stages > 1).choose(index * (group * width), 0)
-                    with self.serial(count(end - start, tile.rows)) as part:
+                    with self.b.over("serial", count(end - start, tile.rows)) as part:
                         self.add_tile(
                             start + part * tile.rows,
                             at + part * (tile.rows * width),
@@ -175,7 +151,7 @@ class _Product(TileWriter):
             yield [], self.left, self.right, self.zero - self.left
             return
         length = self.across[-1]
-        with self.serial(count(self.right, length), self.left / length) as run:
+        with self.b.over("serial", count(self.right, length), self.left / length) as run:
             origin = run * length
             first, stop = (self.left - origin).call("maximum", 0), (self.right - origin).call("minimum", length)
             yield unravel(run, self.across[:-1]), first, stop, origin - self.left
@@ -190,16 +166,16 @@ class _Product(TileWriter):
 
             return self.copy_transposed(self.panel, stop - first, self.copied, start)
         # Unused columns must not hold subnormal numbers, on which some processors are slow.
-        with self.lanes((self.right - self.left < width).choose((stop - first) * inner * width, 0)) as place:
+        with self.b.over("lanes", (self.right - self.left < width).choose((stop - first) * inner * width, 0)) as place:
             b.store(self.panel, place, b.const(0, self.dtype))
-        with self.runs() as (indexes, low, high, origin), self.serial(count(high - low, lanes)) as chunk:
+        with self.runs() as (indexes, low, high, origin), self.b.over("serial", count(high - low, lanes)) as chunk:
             column = low + chunk * lanes
-            with self.lanes(lanes) as lane, contextlib.ExitStack() as loops:
+            with self.b.over("lanes", lanes) as lane, contextlib.ExitStack() as loops:
                 inside = lane < high - column
-                down = [loops.enter_context(self.serial(stop, first))]
+                down = [loops.enter_context(self.b.over("serial", stop, first))]
                 row = down[0] - first
                 for extent in self.down[1:]:
-                    down.append(loops.enter_context(self.serial(extent)))
+                    down.append(loops.enter_context(self.b.over("serial", extent)))
                     row = row * extent + down[-1]
                 position = self.position(access, [*self.batch, self.zero, *indexes, column + lane, *down])
                 b.store(
@@ -215,23 +191,24 @@ class _Product(TileWriter):
         origin = self.position(access, self.batch) + first * step
         starts = [origin + (row + i).call("minimum", last) * pitch for i in range(self.tile.rows)]
 
-        def keep(place: Term, total: Term) -> None:
-            b.store(self.sums, at + place, (first > 0).choose(b.reload(self.sums, at + place) + total, total))
+        def keep(column: Term, row: int, total: Term) -> None:
+            place = at + column + row * self.tile.width
+            b.store(self.sums, place, (first > 0).choose(b.reload(self.sums, place) + total, total))
 
         self.multiply(self.matrix, starts, step, self.panel, depth, keep, pitch * self.tile.rows)
 
     def finish_rows(self, at: Term, start: Term, end: Term) -> None:
         with (
             self.runs() as (indexes, low, high, origin),
-            self.serial(end, start) as row,
-            self.lanes(high, low) as column,
+            self.b.over("serial", end, start) as row,
+            self.b.over("lanes", high, low) as column,
         ):
             total = self.b.reload(self.sums, at + origin + (row - start) * self.tile.width + column)
             self.finish([*self.batch, row, *indexes, column], total)
 
     def finish_turned(self, at: Term, start: Term, end: Term, last: Term) -> None:
         lanes, columns = self.tile.lanes, last.choose(self.right - self.left, 0)
-        with self.serial(count(end - start, lanes)) as part:
+        with self.b.over("serial", count(end - start, lanes)) as part:
             top = start + part * lanes
             rows = top, (top + lanes).call("minimum", end)
             here = at + part * (lanes * self.tile.width)

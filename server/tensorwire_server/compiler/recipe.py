@@ -1,7 +1,7 @@
 """Describes a group as a recipe, which is free of sizes and so keys the kernel cache, and its arguments."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tensorwire_schemas.dtypes import FLOAT64, INT64, DType
@@ -12,7 +12,7 @@ from tensorwire_schemas.trace import Number, Value
 from ..backends.base import Target
 from ..backends.commands import Grid
 from .fuse import Fusion, Group, Map, map_through, operand_map
-from .loops import Loops, Mode, Tiling, arrange, arrange_product
+from .loops import Loops, Mode, Tiling, arrange, arrange_attention, arrange_product
 from .matmuls import read_in_place
 from .reductions import LARGE
 
@@ -28,6 +28,8 @@ class Access(NamedTuple):
     offset: int | None
     strides: tuple[Stride, ...]
     """One for each outer axis, then one for each reduced axis."""
+    streams: int | None = None
+    """For a large result, the parameter that says whether its memory is other than an operand's."""
 
 
 class Expression(NamedTuple):
@@ -55,8 +57,12 @@ class Recipe(NamedTuple):
     expressions: tuple[Expression, ...]
     accesses: tuple[Access, ...]
     stores: tuple[tuple[int, int], ...]
-    """An expression and an access for each. The first store of a split kernel has one result for each part."""
+    """An expression and an access for each. A split kernel stores a result of each reduction for each part."""
     tiling: Tiling | None
+    staged: int
+    """If not 0, the side of the squares in which operands that lie across the lanes are transposed."""
+    short: bool
+    """Whether a row fits in scratch."""
 
 
 class Address(NamedTuple):
@@ -78,7 +84,13 @@ HALT = FaultWord(None)
 """The first word. The host sets it to stop a custom kernel."""
 
 
-Argument = Address | FaultWord | Value | Number
+class Fresh(NamedTuple):
+    """An argument: 1 unless the value takes the place of one that its kernel reads."""
+
+    value: Value
+
+
+Argument = Address | FaultWord | Fresh | Value | Number
 """A `Value` is a scalar of the request."""
 
 
@@ -161,6 +173,13 @@ class _Description:
         self.reads.setdefault(value.base, set()).add(walk._replace(indirect=True) if indirect else walk)
         return self.add("load", value.dtype, indirect, self.access(value.base, walk, value.dtype))
 
+    def loads_anywhere(self, values: Sequence[Value], maps: Sequence[Map]) -> tuple[int, ...]:
+        """Loads of operands that are still read after some results have been stored."""
+        loads = tuple([self.load(value, operand_map(value, axes)) for value, axes in zip(values, maps)])
+        for base, walks in anywhere(values).items():
+            self.reads[base] |= walks
+        return loads
+
     def operand(self, value: Value, axes: Map) -> int:
         """The expression for a value that a member uses. Only cheap values, which are shallow, recurse."""
         if value in self.computed:
@@ -196,10 +215,16 @@ class _Description:
             )
             return self.load(source, (*axes[:axis], -1, *axes[after:]), position)
         if op == "product":
-            loads = tuple([self.load(operand, operand_map(operand, axes)) for operand in inputs])
-            for base, walks in anywhere(inputs).items():
-                self.reads[base] |= walks
-            return self.add(op, value.dtype, loads)
+            return self.add(op, value.dtype, self.loads_anywhere(inputs, [axes] * 2))
+        if op == "attend":
+            (*batch, query, feature), (key, depth) = axes, self.group.reduced
+            maps = [(*batch, *sides) for sides in ((query, depth), (depth, key), (key, feature), (query, key))]
+            *factors, values = self.loads_anywhere(inputs[:3], maps)
+            terms = [self.add("product", value.dtype, tuple(factors))]
+            terms += [self.operand(other, operand_map(other, maps[3])) for other in inputs[3:]]
+            for step in value.params:
+                terms.append(self.add(step.op, step.dtype, tuple([terms[i] for i in step.operands])))
+            return self.add(op, value.dtype, (terms[-1], values))
         if op == "update":
             return self.operand(inputs[1], operand_map(inputs[1], axes))
         operands = tuple([self.operand(operand, operand_map(operand, axes)) for operand in inputs])
@@ -227,21 +252,31 @@ class _Description:
         loops = self.arrange(loads, target)
         axes_found, large = loops.outer + loops.reduced, math.prod(group.extents) >= LARGE
         along = len(axes_found if loops.mode == "rows" else loops.outer) - 1 if large else None
-        accesses = tuple([
-            Access(pointer, offset, tuple([self.stride(axis[1][i], j == along) for j, axis in enumerate(axes_found)]))
-            for i, (pointer, offset, _) in enumerate(self.accesses)
-        ])  # fmt: skip
+        streamed = {
+            access: self.param(Fresh(value))
+            for (_, access), value in zip(stores, walks)
+            if value.nbytes >= target.cache_bytes > 0 and value.op != "update" and loops.mode in ("elementwise", "rows")
+        }
+        accesses = []
+        for i, (pointer, offset, _) in enumerate(self.accesses):
+            steps = [self.stride(axis[1][i], j == along) for j, axis in enumerate(axes_found)]
+            accesses.append(Access(pointer, offset, tuple(steps), streamed.get(i)))
         sizes = len(self.params)
         for size in (*[dim for dim, _ in axes_found], *loops.tile, *loops.parts):
             self.param(size)
         recipe = Recipe(
             tuple(self.params), sizes, loops.mode, len(loops.outer), len(loops.reduced), bool(group.parts),
-            tuple(self.expressions), accesses, tuple(stores), loops.tiling,
+            tuple(self.expressions), tuple(accesses), tuple(stores), loops.tiling, loops.staged, loops.short,
         )  # fmt: skip
         cost = sum([8 if e.op in MATH or e.op == "fmod" else e.op != "number" for e in self.expressions]) + len(stores)
         work = math.prod(group.extents) * cost
         if group.product is not None:
-            work = group.product.size * cost + sum([x.size for x in group.product.inputs]) + work // cost // 24
+            read = sum([min(x.size, x.base.size) for x in group.product.inputs])
+            if loops.mode == "attend":
+                (features, _), (keys, _), (depth, _) = axes_found[-3:]
+                work = read + loops.tasks * keys * loops.lanes * (cost + (features + depth) // 16)
+            else:
+                work = read + group.product.size * cost + math.prod(group.extents) // 24
         return KernelCall(recipe, self.arguments, Grid(loops.tasks, loops.lanes, work), self.reads, writes)
 
     def arrange(self, loads: int, target: Target) -> Loops:
@@ -250,6 +285,8 @@ class _Description:
         if (product := group.product) is None:
             in_memory = [i for i, (pointer, _, _) in enumerate(self.accesses) if pointer is not None]
             return arrange(group, strides, sorted(in_memory, key=lambda i: i < loads), target)
+        if product.op == "attend":
+            return arrange_attention(group, strides, target)
         operands = [self.expressions[i].detail for i in self.expressions[self.computed[product]].operands]
         in_place = [read_in_place(operand, product.params[1], product.dtype) for operand in product.inputs]
         return arrange_product(group, strides, operands, in_place, loads, target)

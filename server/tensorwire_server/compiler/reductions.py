@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tensorwire_schemas.kernel import ARITHMETIC
-from tensorwire_schemas.layout import Layout, Shape, broadcast_shapes, merge_axes
+from tensorwire_schemas.layout import Layout, Shape, broadcast_shapes, merge_axes, row_major
 from tensorwire_schemas.trace import Value
 
 from ..backends.base import Target
@@ -26,17 +26,17 @@ def reduction_domain(operands: Sequence[Value]) -> Shape:
     return broadcast_shapes(*[operand.shape for operand in operands])
 
 
-def _leading_layout(operands: Sequence[Value]) -> Layout:
-    """The layout of the memory that a reduction will mostly read, going by its largest operands."""
+def leading(operands: Sequence[Value]) -> Value | None:
+    """The value in memory that a reduction will mostly read, going by its largest operands."""
     shape = reduction_domain(operands)
     for _ in range(32):
         value = max(operands, key=lambda x: distinct(x.layout).size)
         if value.shape != shape:
             break
         if value.op not in ELEMENTWISE:
-            return value.layout
+            return value
         operands = value.inputs
-    return Layout.contiguous(shape)
+    return None
 
 
 def reduction(like: Value, operands: tuple[Value, ...], combine: str, axes: Shape, target: Target) -> Value:
@@ -44,7 +44,7 @@ def reduction(like: Value, operands: tuple[Value, ...], combine: str, axes: Shap
     trace, dtype = like.trace, operands[0].dtype
     shape = reduction_domain(operands)
     if math.prod(shape) >= LARGE:
-        strides = _leading_layout(operands).strides
+        strides = lead.layout.strides if (lead := leading(operands)) else row_major(shape)
         kept = [i for i in range(len(shape)) if i not in axes]
         width = next((shape[i] for i in kept if abs(strides[i]) == 1 and shape[i] >= target.min_lanes), 1)
         tasks = like.size // width * -(-width // target.column_tile[1])

@@ -8,7 +8,7 @@ from tensorwire_schemas.kernel import Kernel
 from tensorwire_schemas.trace import Value
 
 from ..backends.base import Target
-from . import custom, products, scatter
+from . import attend, custom, products, scatter
 from .fuse import Fusion
 from .lower import lower
 from .placement import Effects, Placement, checks_first
@@ -16,6 +16,7 @@ from .prepare import WRITES, live, prepare
 from .recipe import FaultWord, KernelCall, describe
 
 _OWN_KERNELS = {"scatter": scatter, "kernel": custom}
+_TILED = {"product": products.lower, "attend": attend.lower}
 
 
 class Step(NamedTuple):
@@ -49,7 +50,7 @@ def schedule(expansion: Expansion, donated: Sequence[bool], target: Target) -> G
         root, own = group.root, _OWN_KERNELS.get(group.root.op)
         call = own.describe(root, target) if own else None if group.library else describe(group, fusion, target)
         members = [*reversed(group.members)] or [root]
-        write = own.lower if own else lower if group.product is None else products.lower
+        write = own.lower if own else lower if group.product is None else _TILED[group.product.op]
         steps.append(Step(members, call, write, _effects(root, call)))
     steps = [steps[i] for i in checks_first([step.effects for step in steps])]
     given = [value for value in trace.values if value.op == "input" and donated[value.params]]

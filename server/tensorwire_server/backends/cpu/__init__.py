@@ -39,11 +39,12 @@ class CpuBackend:
             chunk=4096,
             min_lanes=8,
             column_tile=(8, 4096),
-            transpose_tile=(128, 32),
+            transpose_tile=(256, 64),
             gemm_dtypes=frozenset({FLOAT32, FLOAT64}),
             slice_work=20_000_000 * self._threads,
             thread_work=1 << 31,
             registers=Registers(self._jit.bits // 8, self._jit.registers, self._threads),
+            cache_bytes=24 << 20,
         )
 
     def describe(self) -> dict[str, str]:

@@ -158,9 +158,9 @@ class Instructions:
             result = self.emit(f"insertelement {vector} {result}, {scalar} {one}, i32 {lane}")
         return result
 
-    def join_lanes(self, op: str, vector: str, dtype: DType, width: int) -> str:
-        """Combines a vector's lanes pairwise."""
-        while width > 1:
+    def join_lanes(self, op: str, vector: str, dtype: DType, width: int, left: int = 1) -> str:
+        """Combines a vector's lanes pairwise, until so many are left."""
+        while width > left:
             kind, half = ir_type(dtype, width), width // 2
             if half == 1:
                 parts = [self.emit(f"extractelement {kind} {vector}, i32 {lane}") for lane in (0, 1)]

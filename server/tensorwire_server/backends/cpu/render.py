@@ -37,6 +37,7 @@ class _Held(NamedTuple):
     step: int = 1
 
 
+_LINE = 64
 _READ_AHEAD = 1024
 _MAX_STEP = 4
 """Up to this stride, a wider access and a shuffle beat a gather."""
@@ -75,7 +76,10 @@ class _Renderer:
             place = ir.emit(f"getelementptr i64, ptr %arguments, i64 {slot}")
             kind = "ptr" if isinstance(param, Buffer) else ir_type(param.dtype)
             self.held[param] = _Held(ir.emit(f"load {kind}, ptr {place}"))
+        self.streams = False
         self.statements(kernel.body)
+        if self.streams:
+            ir.lines.append("  fence seq_cst")  # other threads may not see such stores without it
         self.text = "\n".join([
             *sorted(ir.declarations),
             "define void @kernel(ptr %arguments, i64 %first, i64 %stop) nounwind",
@@ -95,7 +99,9 @@ class _Renderer:
                 case Store():
                     self.store(statement)
                 case Prefetch(buffer, index):
-                    self.ir.prefetch(self.element(buffer, self.held[index].name))
+                    first, kind, step = self.held[index]
+                    for lane in range(0, 1 if kind == "uniform" else self.width * step, _LINE // buffer.dtype.itemsize):
+                        self.ir.prefetch(self.element(buffer, self.ir.emit(f"add i64 {first}, {lane}")))
                 case Transpose():
                     self.transpose(statement)
                 case Check():
@@ -179,7 +185,7 @@ class _Renderer:
             return f"ptr {pointer}, align 1", None, 1
         if isinstance(statement, Load) and not scattered:
             # Masked loads were measured to run at half speed without this, as if the processor did not read ahead.
-            for ahead in range(_READ_AHEAD, _READ_AHEAD + width * step * buffer.dtype.itemsize, 64):
+            for ahead in range(_READ_AHEAD, _READ_AHEAD + width * step * buffer.dtype.itemsize, _LINE):
                 ir.prefetch(ir.emit(f"getelementptr i8, ptr {pointer}, i64 {ahead}"))
         flags = ir.spread("splat (i1 true)" if mask is None else self.wide(mask), BOOL, width, step)
         typed = f"{f'<{width} x ptr>' if scattered else 'ptr'} align 1 {pointer}"
@@ -208,8 +214,22 @@ class _Renderer:
             value, dtype = ir.apply("cast", [value], BOOL, UINT8, width), UINT8
         address, flags, step = self.access(statement, width)
         typed = f"{ir_type(dtype, width * step)} {ir.spread(value, dtype, width, step)}, {address}"
+        if statement.streams is not None and flags is None and width * dtype.itemsize >= _LINE:
+            return self.stream(typed.removesuffix(", align 1"), address.split(",")[0], statement.streams)
         how = "store" if address.startswith("ptr") else "scatter"
         ir.lines.append(f"  store {typed}" if flags is None else f"  call void @llvm.masked.{how}({typed}, {flags})")
+
+    def stream(self, operands: str, pointer: str, wanted: Var) -> None:
+        """Whole cache lines go straight to memory, which spares reading them first."""
+        ir, self.streams = self.ir, True
+        offset = ir.emit(f"and i64 {ir.emit(f'ptrtoint {pointer} to i64')}, {_LINE - 1}")
+        able = ir.emit(f"and i1 {ir.emit(f'icmp eq i64 {offset}, 0')}, {self.held[wanted].name}")
+        direct, cached, after = ir.name(), ir.name(), ir.name()
+        ir.lines.append(f"  br i1 {able}, label {direct}, label {cached}")
+        for block, ending in ((direct, f"align {_LINE}, !nontemporal !{{i32 1}}"), (cached, "align 1")):
+            self.label(block)
+            ir.lines += f"  store {operands}, {ending}", f"  br label {after}"
+        self.label(after)
 
     def element(self, buffer: Buffer, index: str) -> str:
         return self.ir.emit(f"getelementptr i{buffer.dtype.itemsize * 8}, ptr {self.held[buffer].name}, i64 {index}")
@@ -255,36 +275,33 @@ class _Renderer:
             stop = self.ir.join_lanes("maximum", self.wide(loop.stop), INT64, self.width)
         carried = loop.accumulators
         if loop.kind != "lanes":
-            self.repeat(loop, start, stop, 1, "uniform")
+            self.repeat(loop, start, stop, 1, [self.wide(a.start) for a in carried])
             return
-        totals: list[str] = []
         length = int(stop) if start == "0" and stop.isdigit() else None
         exact = length is not None and length.bit_count() == 1 and length <= self.widths[0]
+        totals: list[str] = []
         for width in (length or 1,) if exact else self.widths:
             if length is not None and length < width > 1:
                 continue
+            totals = [self.ir.join_lanes(a.combine, x, a.var.dtype, self.width, width) for a, x in zip(carried, totals)]
             self.width = width
-            start = self.repeat(loop, start, stop, width, "ramp" if width > 1 else "uniform")
-            parts = [self.ir.join_lanes(a.combine, self.held[a.var].name, a.var.dtype, width) for a in carried]
-            totals = [
-                self.ir.apply(a.combine, [total, part], a.var.dtype, a.var.dtype, 1)
-                for a, total, part in zip(carried, totals, parts)
-            ] or parts
+            start = self.repeat(loop, start, stop, width, totals or [self.wide(a.start) for a in carried])
+            totals = [self.held[a.var].name for a in carried]
             if length is not None and not (length := length % width):
                 break
+        for a, total in zip(carried, totals):
+            self.held[a.var] = _Held(self.ir.join_lanes(a.combine, total, a.var.dtype, self.width))
         self.width = 1
-        self.held |= {a.var: _Held(total) for a, total in zip(carried, totals)}
 
-    def repeat(self, loop: Loop, start: str, stop: str, step: int, kind: Literal["uniform", "ramp"]) -> str:
+    def repeat(self, loop: Loop, start: str, stop: str, step: int, starts: Sequence[str]) -> str:
         """Runs the body while a whole step is left, and returns the index at which it stopped."""
         ir = self.ir
-        starts = [self.wide(accumulator.start) for accumulator in loop.accumulators]
         limit = ir.emit(f"sub i64 {stop}, {step - 1}")
         before, head, body, after, index = self.block, ir.name(), ir.name(), ir.name(), ir.name()
         ir.lines.append(f"  br label {head}")
         self.label(head)
         phis = len(ir.lines)
-        self.held[loop.index] = _Held(index, kind)
+        self.held[loop.index] = _Held(index, "ramp" if step > 1 else "uniform")
         for accumulator in loop.accumulators:
             self.held[accumulator.var] = _Held(ir.name(), "vector" if self.width > 1 else "uniform")
         more = ir.emit(f"icmp slt i64 {index}, {limit}")
