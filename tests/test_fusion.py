@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorwire as tw
+from programs import assert_same
 from servers import Server
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_server.backends.cpu import CpuBackend
@@ -193,3 +194,40 @@ def test_a_long_kernel_runs_in_pieces_with_the_same_result():
     assert pauses > 2 * engine.launched
     np.testing.assert_array_equal(negated, -A)
     np.testing.assert_allclose(total, (A.astype(float) ** 2).sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+@pytest.mark.parametrize("names", [("var", "mean"), ("mean", "std"), ("min", "max", "sum")])
+def test_reductions_of_one_array_share_its_sweep(dev, names, axis):
+    a = np.tile(A, (8, 2))
+    x = tw.asarray(a).realize()
+    alone = growth(dev, lambda: x.sum(axis).realize())["kernels_launched"]
+    results = [getattr(x, name)(axis) for name in names]
+    assert growth(dev, lambda: tw.realize(*results))["kernels_launched"] == alone
+    for name, result in zip(names, results):
+        np.testing.assert_allclose(result.numpy(), getattr(a.astype(float), name)(axis), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("first", [0, 1, 3e7, -3e7])
+def test_a_variance_keeps_its_digits_beside_a_large_mean_or_an_outlier(each, first):
+    a = 2**24 + 2 * np.random.default_rng(0).integers(0, 2, (5000, 3)).astype("float32")
+    a[0] += first
+    np.testing.assert_allclose(tw.asarray(a, device=each).var(0).numpy(), a.var(0, dtype=np.longdouble), rtol=2e-7)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float32", "int64"])
+def test_operands_that_lie_across_each_other(each, dtype):
+    a = np.random.default_rng(0).integers(0, 9, (2, 3, 301, 141)).astype(dtype)
+    b = a[::-1].transpose(0, 3, 1, 2).copy()
+    x, y = tw.asarray(a, device=each), tw.asarray(b, device=each)
+    assert_same(
+        tw.maximum(x[:, :, 1:], y.transpose(0, 2, 3, 1)[:, :, :-1]).numpy(), np.maximum(a[:, :, 1:], a[::-1, :, :-1])
+    )
+
+
+@pytest.mark.parametrize("columns", [2048, 2051])
+def test_results_too_large_for_the_caches(dev, columns):
+    a = np.resize(A, (3100, columns))
+    x = tw.asarray(a)
+    assert_same((x + x[0]).numpy(), a + a[0])
+    np.testing.assert_allclose(tw.nn.softmax(x).numpy(), plain_softmax(np, a), rtol=1e-5)

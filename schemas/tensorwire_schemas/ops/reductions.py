@@ -21,7 +21,8 @@ from ..dtypes import (
     DTypeName,
 )
 from ..errors import ShapeError
-from ..layout import normalize_axes, normalize_axis
+from ..layout import Layout, normalize_axes, normalize_axis
+from ..limits import MAX_RANK
 from ..trace import Value
 from .creation import filled, iota
 from .elementwise import abs, astype, equal, isnan, maximum, real, sqrt, square, where, widened
@@ -49,6 +50,10 @@ def _reduce(combine: str, x: Value, axis: Axes | None, keepdims: bool) -> Value:
 
 
 def _accumulate(combine: str, x: Value, axis: Axes | None, keepdims: bool) -> Value:
+    if combine == "add" and x.dtype in COMPLEX and x.size and x.ndim < MAX_RANK:  # its parts can use generated kernels
+        parts = x.memory().view(Layout.contiguous((*x.shape, 2)), FLOAT32 if x.dtype == COMPLEX64 else FLOAT64)
+        sums = _accumulate(combine, parts, normalize_axes(axis, x.ndim), keepdims)
+        return sums.memory().view(Layout.contiguous(sums.shape[:-1]), COMPLEX128)
     return _reduce(combine, astype(x, dtype=_WIDER.get(x.dtype, x.dtype)), axis, keepdims)
 
 

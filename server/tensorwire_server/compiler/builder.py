@@ -140,7 +140,9 @@ class Builder:
     def store(
         self, buffer: Buffer, index: Term, value: Term, mask: Term | None = None, streams: Term | None = None
     ) -> None:
-        self._scopes[-1][0].append(Store(buffer, index.var, value.var, *[flag.var if flag else None for flag in (mask, streams)]))
+        self._scopes[-1][0].append(
+            Store(buffer, index.var, value.var, *[flag.var if flag else None for flag in (mask, streams)])
+        )
 
     def prefetch(self, buffer: Buffer, index: Term) -> None:
         self._scopes[-1][0].append(Prefetch(buffer, index.var))

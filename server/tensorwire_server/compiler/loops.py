@@ -110,7 +110,8 @@ def arrange(group: Group, strides: list[Shape], candidates: list[int], target: T
     large = math.prod(extents) >= LARGE
     mode: Mode = "rows" if reduced else "elementwise"
     if reduced and outer:
-        across = abs(outer[-1][1][lead]) == 1 and abs(reduced[-1][1][lead]) != 1
+        step, down = abs(outer[-1][1][lead]), abs(reduced[-1][1][lead])
+        across = 0 < step < down or (step, down) == (1, 0)
         wide, long = (max(dim for dim, _ in axes) for axes in (outer, reduced))
         if large and min(wide, long) < target.min_lanes:
             across = wide > long

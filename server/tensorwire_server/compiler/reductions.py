@@ -46,7 +46,11 @@ def reduction(like: Value, operands: tuple[Value, ...], combine: str, axes: Shap
     if math.prod(shape) >= LARGE:
         strides = lead.layout.strides if (lead := leading(operands)) else row_major(shape)
         kept = [i for i in range(len(shape)) if i not in axes]
-        width = next((shape[i] for i in kept if abs(strides[i]) == 1 and shape[i] >= target.min_lanes), 1)
+        down = min([abs(strides[i]) or math.inf for i in axes if shape[i] > 1])
+        across = [
+            (abs(strides[i]), shape[i]) for i in kept if 0 < abs(strides[i]) < down and shape[i] >= target.min_lanes
+        ]
+        width = min(across, default=(0, 1))[1]
         tasks = like.size // width * -(-width // target.column_tile[1])
         runs = merge_axes([shape[i] for i in axes], [[strides[i] for i in axes]])
         longest = max((dim for dim, _ in runs), default=1)
