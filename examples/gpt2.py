@@ -98,8 +98,7 @@ class GPT2:
         if count == 0:
             return []
         first = self.step(np.array(prompt), 0)
-        rest = self.follow(first, len(prompt), count - 1) if count > 1 else first[None][:0]
-        return tw.concat([first[None], rest]).tolist()
+        return tw.concat([first[None], self.follow(first, len(prompt), count - 1)]).tolist()
 
 
 def download(name: str = "distilbert/distilgpt2") -> Path:

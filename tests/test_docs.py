@@ -26,15 +26,18 @@ def test_python_examples_pass_their_own_assertions(page, tmp_path):
     runpy.run_path(tmp_path / "example.py")
 
 
-def test_the_curl_example_gives_the_answer_shown(server, require):
+@pytest.mark.parametrize(
+    ("example", "stored"), [(0, ["tensors/weights", "tensors/activations"]), (1, ["programs/grow"])]
+)
+def test_the_curl_examples_give_the_answers_shown(server, require, example, stored):
     require(shutil.which("curl"), "curl")
     page = ROOT / "docs" / "rest.md"
     variables = {"TENSORWIRE_URL": server.url, "TENSORWIRE_TOKEN": server.token, "no_proxy": "127.0.0.1"}
-    script = blocks(page, "sh")[1]
+    script = blocks(page, "sh")[1 + example]
     output = subprocess.run(["sh", "-ec", script], env=os.environ | variables, capture_output=True, text=True).stdout
-    assert output.endswith(json.dumps(json.loads(blocks(page, "json")[0])))
-    for name in ("weights", "activations"):
-        assert server.http.delete(f"/v1/tensors/{name}").status_code == 204
+    assert output.endswith(json.dumps(json.loads(blocks(page, "json")[example])))
+    for path in stored:
+        assert server.http.delete(f"/v1/{path}").status_code == 204
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

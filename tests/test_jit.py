@@ -149,6 +149,17 @@ def test_a_bad_number_raises_at_the_call_as_it_would_eagerly(dev):
     assert f.traces == 1
 
 
+def test_a_function_may_catch_its_own_errors(dev):
+    def pick(x, n):
+        try:
+            return x[n] + n * 100
+        except (IndexError, OverflowError):
+            return x[0]
+
+    f, x = tw.jit(pick), np.arange(1, 5, dtype="int8")
+    assert [int(f(x, n)) for n in (9, 2, 1, 9, -1)] == [int(pick(x, n)) for n in (9, 2, 1, 9, -1)]
+
+
 def test_writes_and_aliases_act_as_they_do_eagerly(each):
     def run(xp, wrap):
         base, other = xp.arange(8.0), xp.ones(8)

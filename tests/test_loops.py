@@ -1,12 +1,17 @@
 """A loop on the server gives what the same loop gives in Python."""
 
+import contextlib
+import http.client
 import inspect
+import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import tensorwire as tw
-from servers import eventually
+from servers import Server, eventually
 
 
 def python_loop(count, body, state=None, *, until=None):
@@ -137,12 +142,31 @@ def test_a_bad_value_reaches_only_what_depends_on_it(each):
             failed.numpy()
 
 
-def test_others_get_turns_and_a_closed_client_s_loop_ends(server, dev):
-    start = dev.stats()
-    with server.connect() as busy:
-        result = tw.loop(2**20, lambda i, x: (tw.tanh(x @ x), None), tw.ones((300, 300), device=busy))
-        busy._link.flush()
-        eventually(lambda: dev.stats().kernels_launched > start.kernels_launched + 10)
-        assert tw.arange(3, device=dev).tolist() == [0, 1, 2]
-        del result
-    eventually(lambda: dev.stats().memory_used <= start.memory_used)
+def test_others_get_turns_and_a_loop_ends_when_its_caller_goes(tmp_path, device_name):
+    square = {"id": "t", "op": "matmul", "inputs": ["s", "s"]}
+    params = {"count": 2**20, "state": ["s"], "nodes": [square], "next": ["t"]}
+    nodes = [{"id": "x", "op": "eye", "params": {"n_rows": 500}}]
+    nodes += [{"id": "l", "op": "loop", "inputs": ["x"], "params": params}]
+    script = "import tensorwire as tw; r = tw.loop(2**20, lambda i, x: (x @ x, None), tw.eye(500)); r.state.numpy()"
+
+    with Server(tmp_path, "--lease-seconds", "0.6", device=device_name) as server, server.connect() as dev:
+
+        def running():
+            eventually(lambda: dev.stats().memory_used > 0)
+            assert tw.arange(3, device=dev).tolist() == [0, 1, 2]
+
+        def ended():
+            eventually(lambda: dev.stats().memory_used == 0)
+
+        environment = server.environment | {"TENSORWIRE_URL": server.url}
+        with subprocess.Popen([sys.executable, "-c", script], env=environment) as client:
+            try:
+                running()
+            finally:
+                client.kill()
+        ended()
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as caller:
+            body = json.dumps({"nodes": nodes, "fetch": ["l.steps"]})
+            caller.request("POST", "/v1/run", body, {"Authorization": f"Bearer {server.token}"})
+            running()
+        ended()

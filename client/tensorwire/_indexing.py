@@ -125,7 +125,6 @@ def _select(layout: Layout, parts: list[Any]) -> tuple[Layout, list[tuple[int, A
             shape.append(1)
             strides.append(0)
         elif type(part) is Scalar:
-            _check(example(part), old_shape[axis], axis)
             offset += step("index", part, old_shape[axis]) * old_strides[axis]
             axis += 1
         else:

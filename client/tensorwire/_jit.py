@@ -299,7 +299,7 @@ class Jitted(Generic[P, R]):
         else:
             trace = _Trace(self.__wrapped__, arguments)
             trace.device._link.check_open()
-            self._traces.add(arguments.signature, trace)
+            self._traces.add(Arguments(args, kwargs).signature, trace)  # tracing may have made the default device
             numbers = trace.numbers(arguments)
             assert numbers is not None
         result: R = trace.call(arguments, numbers)

@@ -68,7 +68,14 @@ def varies(value: object) -> bool:
 def step(name: str, *operands: Any) -> Scalar:
     """Records one of `arithmetic.OPERATIONS`, on the outermost tape that knows all its operands."""
     tapes = [operand.tape.checked() for operand in operands if type(operand) is Scalar]
-    return max(tapes, key=lambda tape: tape.depth).step(name, operands)
+    try:
+        return max(tapes, key=lambda tape: tape.depth).step(name, operands)
+    except TensorwireError:
+        # The function may catch this, and what it does next holds only for these numbers.
+        for operand in operands if name != "expect" else ():
+            if not varies(operand):
+                concrete(operand)
+        raise
 
 
 def holds_scalars(obj: object) -> bool:

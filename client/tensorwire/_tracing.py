@@ -5,6 +5,7 @@ It changes no real cell: it keeps its own node for the value of each, so other t
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable, Sequence
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +15,7 @@ import numpy as np
 from tensorwire_schemas.arithmetic import Step, calculate, result_kind
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import NAMES, Array, DType
-from tensorwire_schemas.errors import ArgumentError, LimitError, TracingError
+from tensorwire_schemas.errors import ArgumentError, LimitError, RangeError, TracingError
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.limits import MAX_NODES, MAX_PROGRAM_BYTES, MAX_PROGRAM_DEPTH
 from tensorwire_schemas.ops import Signature
@@ -219,11 +220,12 @@ class TracingTape:
         return self._once((inputs, *params.values()), ("view", inputs, params))
 
     def _operands(self, op: str, operands: Sequence[Any], signature: Signature) -> list[int]:
-        _record.check_numbers(op, signature, [*map(example, operands)])
         checked = list(operands)
         for slot, low, high, _ in signature.bounds:
             if type(checked[slot]) is Scalar and (low > -(1 << 63) or high < (1 << 63) - 1):
-                checked[slot] = step("within", checked[slot], max(low, -(1 << 63)), min(high, (1 << 63) - 1))
+                with contextlib.suppress(RangeError):  # the check below says it better
+                    checked[slot] = step("within", checked[slot], max(low, -(1 << 63)), min(high, (1 << 63) - 1))
+        _record.check_numbers(op, signature, [*map(example, operands)])
         return [*map(self.position, checked)]
 
     def apply(

@@ -27,6 +27,7 @@ from .script import TENSOR, Nested, Path, Script, Segment, label
 STEPS = Spec(INT64, ())
 """The type of a loop's last result."""
 
+_FEW_STEPS = 1024
 _UNPLACED = -1
 """The request of an error that still names a node of a segment."""
 
@@ -76,6 +77,8 @@ class _Run:
     def script(self, script: Script, arguments: Sequence[Any], dying: Sequence[bool]) -> Job[list[Tensor]]:
         """A dying argument is given up. A number that cannot be calculated raises before anything has run."""
         values, owned = [*arguments, *script.blank], [*dying, *[True] * len(script.blank)]
+        if len(script.steps) > _FEW_STEPS:
+            yield None
         try:
             replay(script.steps, values)
         except TensorwireError as error:
@@ -155,7 +158,7 @@ class _Run:
         for index in range(loop.count):
             yield None
             if self.abandoned():
-                raise SessionError("the session ended during a loop")
+                raise SessionError("the caller went away during a loop")
             before = _types(inputs[:carried])
             results = yield from self.script(stage.body, [index, *inputs], [False, *dying])
             check_iteration(loop, before, _types(results))
@@ -203,7 +206,7 @@ class Runner:
             tensors, floats = script.kinds.count(TENSOR), script.kinds.count("float")
             counts = tensors, len(script.kinds) - tensors - floats, floats, len(graph.keep)
             known = Request(script, counts, len(graph.keep) + len(graph.fetch))
-            self._requests.put(call.graph, known, script.size + len(call.graph) // 64 + 32)
+            self._requests.put(call.graph, known, script.weight + len(call.graph) // 64)
         if (given := (len(call.inputs), len(call.ints), len(call.floats), call.keeps)) != known.counts:
             raise GraphError(
                 "the graph takes {} tensors, {} ints, {} floats and {} new handles, ".format(*known.counts)
@@ -216,14 +219,11 @@ class Runner:
         if script is None:
             yield None
             script = yield from scripts.of_program(program, kinds)
-            self._programs.put((program, kinds), script, script.size + len(program) // 64 + 32)
+            self._programs.put((program, kinds), script, script.weight)
         return script
 
     def run(
-        self,
-        call: Call,
-        programs: Callable[[], Mapping[bytes, bytes]] = dict,
-        abandoned: Callable[[], bool] = bool,
+        self, call: Call, programs: Callable[[], Mapping[bytes, bytes]], abandoned: Callable[[], bool]
     ) -> Job[Outcome]:
         """`Engine.run`, for a graph that may have the nodes of a program. A loop ends once it is `abandoned`."""
         script, counts, fetched = yield from self.request(call, programs)
@@ -231,7 +231,9 @@ class Runner:
         outputs = yield from run.script(script, [*call.inputs, *numbers], [*call.dying, *[False] * len(numbers)])
         return Outcome(outputs[: counts[3]], outputs[counts[3] : fetched], outputs[fetched:], [*run.failed])
 
-    def call(self, program: bytes, arguments: Sequence[Any], kinds: tuple[str, ...]) -> Job[list[Tensor]]:
+    def call(
+        self, program: bytes, arguments: Sequence[Any], kinds: tuple[str, ...], abandoned: Callable[[], bool]
+    ) -> Job[list[Tensor]]:
         """Runs a program on tensors, which stay as they are, and numbers."""
         script = yield from self.program(program, kinds)
-        return (yield from _Run(self.engine, None, bool).script(script, arguments, [False] * len(arguments)))
+        return (yield from _Run(self.engine, None, abandoned).script(script, arguments, [False] * len(arguments)))

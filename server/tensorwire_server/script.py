@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from tensorwire_schemas.arithmetic import Step, result_kind
 from tensorwire_schemas.errors import ArgumentError, GraphError, LimitError, TensorwireError, explain
 from tensorwire_schemas.graph import TENSOR_LEAVES, Graph, Node, encode_graph
-from tensorwire_schemas.limits import MAX_ITERATIONS, MAX_NODES, MAX_PROGRAM_DEPTH
+from tensorwire_schemas.limits import MAX_ITERATIONS, MAX_NODES, MAX_PROGRAM_BYTES, MAX_PROGRAM_DEPTH
 from tensorwire_schemas.program import Loop
 from tensorwire_schemas.trace import SCALARS, scalar_kind
 
@@ -24,6 +24,7 @@ Path = tuple[int, ...]
 TENSOR = "tensor"
 
 _MAX_EDGES = 8 * MAX_NODES
+_MAX_BYTES = 4 * MAX_PROGRAM_BYTES
 
 
 def label(path: Path) -> int | str | None:
@@ -72,14 +73,30 @@ class Script(NamedTuple):
     """For each place."""
     stages: list[Segment | Nested]
     outputs: list[int]
-    size: int
-    """Its nodes, with those of the scripts inside it."""
+    weight: int
+    """For a cache. It counts the scripts inside this one."""
 
 
 @dataclass(slots=True)
 class _Budget:
+    """What a script has taken so far. A few bytes can ask for many copies of a large program."""
+
     nodes: int = 0
     edges: int = 0
+    nbytes: int = 0
+
+    @property
+    def weight(self) -> int:
+        return self.nodes + self.nbytes // 64 + 32
+
+    def decode(self, program: bytes) -> Graph:
+        self.nbytes += len(program)
+        if self.nbytes > _MAX_BYTES:
+            raise LimitError(f"the programs that a graph calls may have {_MAX_BYTES} bytes, counting each call")
+        try:
+            return Graph.decode(program)
+        except TensorwireError as error:
+            raise error.at(None) from None
 
     def spend(self, graph: Graph) -> None:
         self.nodes += len(graph.nodes) + 1
@@ -103,6 +120,8 @@ def _indexed(node: Node, places: Sequence[int]) -> int:
 
 @dataclass(slots=True)
 class _Writer:
+    """Writes one script. Each tensor and number has a place, which is its index in `kinds` and `paths`."""
+
     budget: _Budget
     depth: int = 0
     iterations: int = 1
@@ -168,7 +187,7 @@ class _Writer:
                 elif op == "call" and "program" in (node.params or ()):
                     if (program := programs.get(_param(node, "program", bytes))) is None:
                         raise GraphError("the request lists no stored program with that digest")
-                    several[position] = yield from self.write(_decode(program), inputs, path)
+                    several[position] = yield from self.write(self.budget.decode(program), inputs, path)
                 elif op in ("call", "loop"):
                     several[position] = yield from self._nest(node, inputs, path)
                 elif op in TENSOR_LEAVES or op in SCALARS:
@@ -197,7 +216,7 @@ class _Writer:
         inner = _Writer(self.budget, self.depth + 1, self.iterations * (loop.count if loop else 1))
         if inner.depth > MAX_PROGRAM_DEPTH or inner.iterations > MAX_ITERATIONS:
             raise LimitError(f"loops may be {MAX_PROGRAM_DEPTH} deep, with {MAX_ITERATIONS} iterations in all")
-        graph = _decode(loop.body if loop else _param(node, "body", bytes))
+        graph = self.budget.decode(loop.body if loop else _param(node, "body", bytes))
         carried, count = loop.state + loop.targets if loop else 0, len(graph.outputs)
         if loop is not None:
             if carried > min(len(inputs), count - loop.stops):
@@ -205,7 +224,6 @@ class _Writer:
             count += 1 - loop.stops
         inputs[:carried] = map(self.tensor, inputs[:carried])
         kinds = ["int"] * (loop is not None) + [self.kinds[i] for i in inputs]
-        self.budget.nodes += len(kinds) // 8
         body = yield from inner.script(graph, kinds, path)
         results = [self.place(TENSOR, path) for _ in range(count)]
         self.stages += [Nested(inputs, results, [], body, loop, path), []]
@@ -232,7 +250,7 @@ class _Writer:
                 stages.append(stage)
                 yield
         blank = [self.known.get(place) for place in range(len(kinds), len(self.kinds))]
-        return Script(kinds, blank, self.steps, self.paths, stages[::-1], outputs, self.budget.nodes)
+        return Script(kinds, blank, self.steps, self.paths, stages[::-1], outputs, self.budget.weight)
 
     def _segment(self, run: list[int], wanted: set[int]) -> Segment:
         """Its leaves come in the order of their use, so that equal work gives equal bytes, and finds its plan."""
@@ -266,16 +284,10 @@ class _Writer:
         return segment
 
 
-def _decode(program: bytes) -> Graph:
-    try:
-        return Graph.decode(program)
-    except TensorwireError as error:
-        raise error.at(None) from None
-
-
 def of_program(program: bytes, kinds: Sequence[str]) -> Generator[None, None, Script]:
     """The script of a program, on arguments of those kinds."""
-    return (yield from _Writer(_Budget()).script(_decode(program), kinds))
+    budget = _Budget()
+    return (yield from _Writer(budget).script(budget.decode(program), kinds))
 
 
 def of_request(graph: Graph, programs: Mapping[bytes, bytes]) -> Generator[None, None, Script]:

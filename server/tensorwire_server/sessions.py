@@ -137,6 +137,8 @@ class Session:
         self.expected = 1
         self.active = False
         """Set by a carrier when bytes move, which renews the lease."""
+        self.connections: set[object] = set()
+        """Those that are open. Unfinished work renews the lease only while someone could get its reply."""
         self.closed = False
         self.programs = SessionPrograms()
         self._handles: dict[int, Tensor] = {}
@@ -146,7 +148,7 @@ class Session:
 
     def in_use(self) -> bool:
         active, self.active = self.active, False
-        return active or bool(self._waiting)
+        return active or bool(self._waiting and self.connections)
 
     def close(self) -> None:
         self.closed = True

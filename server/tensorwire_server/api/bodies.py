@@ -1,10 +1,11 @@
 """Reads request bodies and writes answers, as JSON, msgpack or .npy."""
 
 import asyncio
+import contextlib
 import io
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgpack
@@ -93,6 +94,16 @@ async def read_document(request: Request, model: type[Model]) -> Model:
             raise MessageError(f"the body is not JSON ({error}); set Content-Type to send {MSGPACK} or {NPY}") from None
 
     return await off_loop(len(body), parse)
+
+
+@contextlib.contextmanager
+def departure(request: Request) -> Iterator[asyncio.Future[Any]]:
+    """Once the body has been read: a future that is done when the caller hangs up, or when the block ends."""
+    gone = asyncio.ensure_future(request.receive())
+    try:
+        yield gone
+    finally:
+        gone.cancel()
 
 
 async def upload(pool: Pool, body: TensorBody, size: int) -> Tensor:

@@ -91,5 +91,6 @@ async def call_program(name: NameInPath, request: Request, service: Authorized) 
         if isinstance(source, TensorBody) and source.dtype is None and isinstance(wanted, TensorType):
             source.dtype = wanted.dtype
         given[key] = await input_tensor(service, key, source, size)
-    results = await service.executor.run(service.programs.call(name, given, [*fetch, *body.keep]))
+    with bodies.departure(request) as gone:
+        results = await service.executor.run(service.programs.call(name, given, [*fetch, *body.keep], gone.done))
     return await answer(request, service, {key: results[key] for key in fetch}, body.keep, results)

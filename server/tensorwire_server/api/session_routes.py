@@ -77,7 +77,10 @@ async def exchange(session: str, request: Request, service: Authorized) -> Respo
         decoder.feed(chunk)
     if decoder.midway or not received:
         raise MessageError(f"the message is truncated: the body ends after {received} bytes")
-    reply = await replies.get()
+    with bodies.departure(request) as gone:
+        held.connections.add(gone)
+        gone.add_done_callback(held.connections.discard)
+        reply = await replies.get()
     if type(reply) is tuple:
         return Response(reply[0], media_type=MESSAGE_MEDIA_TYPE)
 

@@ -63,6 +63,7 @@ class Stream(asyncio.BufferedProtocol):
         self._outbox: deque[Iterator[Chunk]] = deque()
         self._blocked = False
         connections.add(self)
+        session.connections.add(self)
         unpace_loopback(transport.get_extra_info("socket"))
         # A tensor is written from its own memory, so the next chunk is not asked for until the last has left.
         transport.set_write_buffer_limits(0)
@@ -122,6 +123,7 @@ class Stream(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
+        self._session.connections.discard(self)
         self._outbox.clear()
         self._decoder = None
 

@@ -125,7 +125,11 @@ async def run(request: Request, service: Authorized) -> Response:
     inputs = [await input_tensor(service, key, body.inputs[key], size) for key in sources]
     call = Call(graph, inputs, 0, [False] * len(inputs), len(body.keep), ints, floats)
     try:
-        outcome = await service.executor.run(service.engine.run(call) if plain else service.runner.run(call))
+        if plain:
+            outcome = await service.executor.run(service.engine.run(call))
+        else:
+            with bodies.departure(request) as gone:
+                outcome = await service.executor.run(service.runner.run(call, dict, gone.done))
         for tensor in (*outcome.kept, *outcome.fetched):
             tensor.report()
     except TensorwireError as error:
