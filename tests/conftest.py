@@ -36,8 +36,8 @@ def require():
 def _own_settings(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("TENSORWIRE_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for kind in ("data", "state", "cache"):
+        monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(tmp_path / kind))
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ TOKEN = "a-token-for-tests"
 def clean_environment(home, **variables):
     """This process's environment, without its tensorwire settings and with folders of its own."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("TENSORWIRE_")}
-    return inherited | {"XDG_DATA_HOME": f"{home}/data", "XDG_STATE_HOME": f"{home}/state"} | variables
+    return inherited | {f"XDG_{kind.upper()}_HOME": f"{home}/{kind}" for kind in ("data", "state", "cache")} | variables
 
 
 class Server:

@@ -8,19 +8,21 @@ from pathlib import Path
 PARTIAL_SUFFIX = ".partial"
 
 
-def write_atomically(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
-    """Only this account can read the result."""
+def write_atomically(path: Path, chunks: Iterable[bytes | memoryview], durable: bool = True) -> None:
+    """Only this account can read the result. Unless it is `durable`, a power cut may lose or damage it."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(PARTIAL_SUFFIX, dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.writelines(chunks)
-            file.flush()
-            os.fsync(descriptor)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
         os.replace(partial, path)
     finally:
         Path(partial).unlink(missing_ok=True)
-    sync_folder(path.parent)
+    if durable:
+        sync_folder(path.parent)
 
 
 def sync_folder(folder: Path) -> None:

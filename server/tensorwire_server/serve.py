@@ -25,6 +25,7 @@ from .api.app import create_app
 from .api.stream import UpgradingProtocol
 from .backends import open_backend
 from .backends.base import Backend
+from .backends.binaries import Binaries
 from .doctor import require_working
 from .installed import install_ops
 from .service import Service
@@ -43,6 +44,7 @@ def _listen(host: str, port: int) -> socket.socket:
 def _open_device(settings: Settings) -> Backend:
     install_ops()
     backend = open_backend(settings.device, settings.threads)
+    backend.binaries = Binaries(settings.cache_dir)
     require_working(backend)
     return backend
 

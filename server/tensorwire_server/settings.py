@@ -20,6 +20,10 @@ class Settings(BaseSettings):
         default_factory=lambda: platformdirs.user_data_path("tensorwire"),
         description="folder for the token and named tensors (default: the user's data folder)",
     )
+    cache_dir: Path = Field(
+        default_factory=lambda: platformdirs.user_cache_path("tensorwire") / "kernels",
+        description="folder for compiled kernels (default: in the user's cache folder)",
+    )
     memory_limit: Annotated[ByteSize, Field(gt=0)] | None = Field(
         default=None, description="most memory in tensors, such as 8GiB (default: most of the device's)"
     )

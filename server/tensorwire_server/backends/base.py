@@ -8,6 +8,7 @@ from tensorwire_schemas.dtypes import DType
 from tensorwire_schemas.kernel import Kernel
 from tensorwire_schemas.layout import Layout
 
+from .binaries import Binaries
 from .commands import Command, Memory, Region, Runner
 
 __all__ = ["Backend", "Memory", "Registers", "Target", "blas_order"]
@@ -50,6 +51,8 @@ class Backend(Protocol):
 
     name: str
     target: Target
+    binaries: Binaries
+    """Where `compile` keeps machine code: nowhere, unless this is replaced."""
     xp: Any
     """NumPy, or the module that stands for it on this device."""
 

@@ -17,6 +17,7 @@ from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, UINT8, Array
 from tensorwire_schemas.kernel import Kernel
 
 from ..base import Registers, Target
+from ..binaries import Binaries
 from ..commands import Command, Copy, Frame, Launch, Memory, Product, Region, Runner
 from .jit import Jit
 from .render import render
@@ -33,6 +34,7 @@ class CpuBackend:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._threads = threads or cores or 1
         self._jit = Jit()
+        self.binaries = Binaries()
         self._team = team(self._threads)
         self.target = Target(
             tasks=2 * self._threads,
@@ -91,7 +93,8 @@ class CpuBackend:
         return render(kernel, self._jit.bits)
 
     def compile(self, kernel: Kernel) -> object:
-        return self._jit.load(self.render(kernel), "kernel")
+        jit, source = self._jit, self.render(kernel)
+        return jit.load(self.binaries.get(jit.toolchain, source, lambda: jit.build(source)), "kernel")
 
     def sequence(self, commands: Sequence[Command]) -> Runner:
         runners: list[Runner] = []

@@ -5,6 +5,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tensorwire_schemas import __version__
+
 
 class Jit:
     def __init__(self) -> None:
@@ -18,16 +20,20 @@ class Jit:
         self._machine = target.create_target_machine(
             self.cpu, features.flatten(), opt=2, reloc="pic", codemodel="small"
         )
+        self.toolchain = f"{__version__} {llvm.llvm_version_info} {target.triple} {self.cpu} {features.flatten()}"
         self._linker = llvm.create_lljit_compiler()
         self._names = itertools.count()
 
-    def load(self, source: str, *symbols: str) -> Any:
-        """A library that gives the symbols' addresses by name. Its code is unloaded when it is dropped."""
+    def build(self, source: str) -> bytes:
         context = llvm.create_context()  # its own, because a context keeps every constant that it has seen
         with llvm.parse_assembly(source, context) as module:
             module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
             module.verify()
-            code = self._machine.emit_object(module)
+            code: bytes = self._machine.emit_object(module)
+        return code
+
+    def load(self, code: bytes, *symbols: str) -> Any:
+        """A library that gives the symbols' addresses by name. Its code is unloaded when it is dropped."""
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in symbols:
             builder.export_symbol(symbol)

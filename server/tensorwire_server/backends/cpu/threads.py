@@ -189,7 +189,7 @@ class Team:
         self._pieces = _PIECES_PER_THREAD * threads
         self._jit = Jit()
         source = _SOURCE.format(threads=threads, most=self._pieces, wait=wait, ring=ring)
-        self._library = library = self._jit.load(source, "help", "run")
+        self._library = library = self._jit.load(self._jit.build(source), "help", "run")
         self._run = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(library["run"])
         for thread in range(1, threads):
             helper = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["help"])

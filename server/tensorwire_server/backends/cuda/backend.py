@@ -11,11 +11,13 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tensorwire_schemas import __version__
 from tensorwire_schemas.codec import Sink
 from tensorwire_schemas.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from tensorwire_schemas.kernel import Kernel
 
 from ..base import Target
+from ..binaries import Binaries
 from ..commands import Command, Frame, Memory, Region, Runner
 from . import trials
 from .cublas import WORKSPACE_BYTES, Cublas
@@ -39,6 +41,7 @@ class CudaBackend:
         """The libraries are arguments so that tests can run all of this on a CPU."""
         self.name = f"cuda:{index}"
         self.xp = cupy
+        self.binaries = Binaries()
         self.guard = Guard(cupy, index)
         self._compile_cubin, self._compiler = compile_cubin, compiler
         with self.guard:
@@ -139,7 +142,8 @@ class CudaBackend:
         return self.load(render(kernel), lanes_per_thread(kernel))
 
     def load(self, source: str, lanes: int = 1) -> Loaded:
-        cubin = self._compile_cubin(source, self._architecture)
+        toolchain = f"{__version__} {self._compiler} {self._architecture}"
+        cubin = self.binaries.get(toolchain, source, lambda: self._compile_cubin(source, self._architecture))
         with self.guard:
             module = self.xp.cuda.Module()
             module.load(cubin)
