@@ -21,7 +21,7 @@ _NOT_TIMED = {
     # These compute nothing themselves, or run what they are given.
     "xp.connect", "xp.default_device", "xp.explain", "xp.jit", "xp.kernel", "xp.load_safetensors", "xp.realize",
     ".alloc_uninit", ".clone", ".custom", ".custom_ip", ".data", ".from_slice", ".maybe_allocate_uninit", ".realize",
-    ".ssa",
+    ".ssa", "xp.loop", "xp.fetch", "xp.fetch_async", "xp.realize_async", ".numpy_async", ".realize_async",
     # These describe an array.
     ".device", ".dims", ".dims0", ".dims1", ".dims2", ".dims3", ".dims4", ".dtype", ".elem_count", ".id",
     ".in_place_op", ".layout", ".nbytes", ".ndim", ".op", ".order", ".rank", ".realized", ".shape", ".size",

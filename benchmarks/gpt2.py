@@ -28,6 +28,7 @@ def _one_by_one(model: gpt2.GPT2, prompt: list[int], count: int) -> list[int]:
 
 _WAYS = {
     "token by token": _one_by_one,
+    "in one round trip": gpt2.GPT2.generate_at_once,
 }
 """Each is checked, timed and held to the target."""
 

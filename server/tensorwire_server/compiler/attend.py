@@ -97,7 +97,7 @@ class _Attend(TileWriter):
                 known = {self.product: b.reload(self.scores, place)}
                 score = self.evaluate(self.point(self.left + lane, loop.index), [self.score], known)[self.score]
                 b.store(self.scores, place, score)
-                peak = loop.accumulate(before, "maximum", lambda peak: peak.call("maximum", score))
+                peak = loop.accumulate(before, "maximum", lambda peak: score.call("maximum", peak))
             b.store(self.peaks, lane, peak)
             shift = peak.call("equal", -math.inf).choose(0, peak)
             with b.loop("serial", self.zero, bottom - top) as loop:

@@ -23,7 +23,7 @@ from .points import Point, Stores, Writer, piece
 from .recipe import Recipe
 
 _MAX_SCRATCHES = 3
-_TILE_AHEAD = 4
+_TILE_AHEAD = 8
 """How many rows of a tile ahead memory is asked for. They lie too far apart for the processor to foresee."""
 
 
@@ -41,7 +41,7 @@ class _Lowering(Writer):
         self.fetching: list[int] = []
         """The loads whose next row the present pass asks for."""
         self.ranges = [(self.zero, extent) for extent in self.extents]
-        self.part, self.fetched = self.zero, False
+        self.part = self.zero
         with self.b.grid(self.kernel) as grid:
             point = self.locate(grid.index)
             if recipe.mode == "elementwise":
@@ -134,7 +134,7 @@ class _Lowering(Writer):
         self.visit(point, [], last)
 
     def plan_pass(self, uses: list[list[int]], number: int) -> None:
-        """A pass keeps the costly values that later ones need. The one with most to do also fetches the next row."""
+        """A pass keeps the costly values that later ones need. The second leaves memory idle, so it fetches the next row."""
         expressions, costly, varies = self.recipe.expressions, set[int](), set[int]()
         here = self.needed(uses[number], self.results)
         for i in here:
@@ -148,8 +148,8 @@ class _Lowering(Writer):
         later = [i for i in self.needed([i for wanted in uses[number + 1 :] for i in wanted], stops) if i in costly]
         room = max(_MAX_SCRATCHES - len(self.kernel.scratch), 0)
         self.saving = {i: self.scratch(expressions[i].dtype, SHORT_ROW) for i in later[:room]}
-        if self.recipe.outer and not self.fetched and (costly or number == len(uses) - 1):
-            self.fetched, self.fetching = True, self.loads(self.needed(uses[0], ()), -1)
+        if self.recipe.outer and number == 1:
+            self.fetching = self.loads(self.needed(uses[0], ()), -1)
 
     def reduce_columns(self, point: Point, width: int) -> None:
         """Goes down a tile of columns a few rows at a time, so that memory is read in long runs."""
@@ -217,7 +217,7 @@ class _Lowering(Writer):
 
         def step(total: Term) -> Term:
             if len(terms) == 1:
-                return total.call(combine, terms[0])
+                return terms[0].call(combine, total)  # in this order, the test for NaN need not wait for the total
             return terms[0].call("fma", terms[1], total) if total.dtype in FLOATS else total + terms[0] * terms[1]
 
         return loop.accumulate(self.identity(reduction), combine, step)
