@@ -231,3 +231,13 @@ def test_results_too_large_for_the_caches(dev, columns):
     x = tw.asarray(a)
     assert_same((x + x[0]).numpy(), a + a[0])
     np.testing.assert_allclose(tw.nn.softmax(x).numpy(), plain_softmax(np, a), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float32", "int64"])
+def test_large_operands_that_run_backwards(each, dtype):
+    a = (A * 3).astype(dtype)
+    x, y, b = tw.asarray(a, device=each), tw.zeros(a.shape, dtype, device=each), np.zeros_like(a)
+    for source, target in ((x, y), (a, b)):
+        target[:, :0:-1] = source[::-1, 1:] * source[:, -2::-1]
+    assert_same(y.numpy(), b)
+    assert_same(x[::-1, ::-1].argmax(1).numpy(), a[::-1, ::-1].argmax(1))

@@ -13,6 +13,7 @@ from tensorwire_schemas.dtypes import FLOAT64, INT64, UINT8, UINT64
 from tensorwire_schemas.errors import LimitError, OutOfMemoryError, TensorwireError
 from tensorwire_schemas.explanation import Explanation
 from tensorwire_schemas.graph import Expansion
+from tensorwire_schemas.kernel import ARITHMETIC
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.trace import Value
 
@@ -186,7 +187,10 @@ class Plan:
             *arrays, out = (backend.array(place.region(frame)) for place in places)
             try:
                 with np.errstate(all="ignore"):
-                    out[...] = arrays[0] if writes else evaluate(backend.xp, value, arrays).reshape(out.shape)
+                    if value.op in ARITHMETIC:  # of complex numbers, which need no temporary this way
+                        getattr(backend.xp, value.op)(*arrays, out=out)
+                    else:
+                        out[...] = arrays[0] if writes else evaluate(backend.xp, value, arrays).reshape(out.shape)
             except MemoryError:
                 raise Faults({value: OutOfMemoryError("the device has no room for a temporary")}) from None
 

@@ -293,4 +293,4 @@ class _Description:
 
     def stride(self, stride: int, of_lanes: bool) -> Stride:
         """A short stride of a large kernel's lanes is compiled in, so that they need no gather."""
-        return str(stride) if 0 <= stride <= (4 if of_lanes else 1) else self.param(stride)
+        return str(stride) if stride in (range(-1, 5) if of_lanes else (0, 1)) else self.param(stride)

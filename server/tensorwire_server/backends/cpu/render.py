@@ -48,8 +48,10 @@ def _ramp_step(op: str, operands: Sequence[_Held]) -> int:
     kinds = [operand.kind for operand in operands]
     if kinds == ["ramp", "uniform"] or (kinds == ["uniform", "ramp"] and op != "subtract"):
         ramp, other = operands if kinds[0] == "ramp" else operands[::-1]
-        factor = int(other.name) if op == "multiply" and other.name.isdigit() else int(op in ("add", "subtract"))
-        return ramp.step * factor if ramp.step * factor <= _MAX_STEP else 0
+        factor = (
+            int(other.name) if op == "multiply" and other.name.lstrip("-").isdigit() else int(op in ("add", "subtract"))
+        )
+        return ramp.step * factor if -1 <= ramp.step * factor <= _MAX_STEP else 0
     return 0
 
 
@@ -176,7 +178,10 @@ class _Renderer:
         """A pointer or a vector of them; the mask, if the access needs one; and the elements that each lane spans."""
         ir, buffer, index, mask = self.ir, statement.buffer, statement.index, statement.mask
         name, kind, step = self.held[index]
-        scattered = width > 1 and kind != "ramp"
+        backwards = kind == "ramp" and step < 0
+        if backwards and mask is None:  # the caller reverses the lanes
+            return f"ptr {self.element(buffer, ir.emit(f'sub i64 {name}, {width - 1}'))}, align 1", None, -1
+        scattered, step = width > 1 and (kind != "ramp" or backwards), abs(step)
         place = f"{ir_type(INT64, width)} {self.wide(index)}" if scattered else f"i64 {name}"
         pointer = ir.emit(f"getelementptr i{buffer.dtype.itemsize * 8}, ptr {self.held[buffer].name}, {place}")
         if width == 1 and mask is not None:
@@ -196,14 +201,14 @@ class _Renderer:
         kinds = {self.held[var].kind for var in (statement.index, statement.mask) if var is not None}
         width, dtype = 1 if kinds == {"uniform"} else self.width, UINT8 if out.dtype == BOOL else out.dtype
         address, flags, step = self.access(statement, width)
-        kind = ir_type(dtype, width * step)
+        kind = ir_type(dtype, width * abs(step))
         if flags is None:
             name = ir.emit(f"load {kind}, {address}")
         else:
             how = "load" if address.startswith("ptr") else "gather"
             name = ir.emit(f"call {kind} @llvm.masked.{how}({address}, {flags}, {kind} zeroinitializer)")
-        if step > 1:
-            name = ir.shuffle(name, kind, range(0, width * step, step))
+        if step != 1:
+            name = ir.shuffle(name, kind, range(width * abs(step))[::step])
         if out.dtype == BOOL:
             name = ir.emit(f"icmp ne {ir_type(dtype, width)} {name}, zeroinitializer")
         self.held[out] = _Held(name, "vector" if width > 1 else "uniform")
@@ -213,6 +218,8 @@ class _Renderer:
         if dtype == BOOL:
             value, dtype = ir.apply("cast", [value], BOOL, UINT8, width), UINT8
         address, flags, step = self.access(statement, width)
+        if step < 0:
+            value, step = ir.shuffle(value, ir_type(dtype, width), range(width)[::-1]), 1
         typed = f"{ir_type(dtype, width * step)} {ir.spread(value, dtype, width, step)}, {address}"
         if statement.streams is not None and flags is None and width * dtype.itemsize >= _LINE:
             return self.stream(typed.removesuffix(", align 1"), address.split(",")[0], statement.streams)
