@@ -92,6 +92,17 @@ def test_views_as_state_and_no_iterations(dev):
     assert (state is x, float(x.sum()), outputs.shape, int(steps)) == (True, 18, (0, 2, 3), 0)
 
 
+def test_a_loop_runs_on_the_device_of_its_arrays(server):
+    with server.connect() as first, server.connect():
+        x = tw.ones(2, device=first)
+        for body, state in [
+            (lambda i, s: ((s[0] + 1, s[1]), x * s[0]), (0, None)),
+            (lambda i, s: (s, s[1] * i), (0, x)),
+        ]:
+            outputs = tw.loop(2, body, state).outputs
+            assert (outputs.device, outputs.tolist()) == (first, [[0, 0], [1, 1]])
+
+
 def test_mistakes_raise_at_the_call(dev):
     x = tw.zeros(3)
     for error, text, call in [
@@ -101,6 +112,7 @@ def test_mistakes_raise_at_the_call(dev):
         (tw.DTypeError, "two things", lambda: tw.loop(2, lambda i, s: s, x)),
         (tw.ShapeError, r"state.0 goes from float64 \(3,\)", lambda: tw.loop(2, lambda i, s: ([s[0][1:]], None), [x])),
         (tw.DTypeError, "int64 .* to float64", lambda: tw.loop(2, lambda i, s: (s + 0.5, None), 0)),
+        (tw.DTypeError, "int64 .* to float64", lambda: tw.loop(2, lambda i, s: (i / 2, None), 0)),
         (tw.ArgumentError, "same containers", lambda: tw.loop(2, lambda i, s: ([s], None), x)),
         (tw.DTypeError, "until", lambda: tw.loop(2, lambda i, s: (s, None), x, until=lambda s: s > 0)),
         (tw.TracingError, "loop's index", lambda: tw.loop(2, lambda i, s: (s if i else -s, None), x)),
@@ -130,6 +142,11 @@ def test_an_index_out_of_range_stops_the_loop_and_names_its_line(each):
     assert int(tw.loop(5, body, 0.0, until=lambda total: total > 10).steps) == 2
     with pytest.raises(IndexError, match="shapes cannot change"):
         tw.loop(3, lambda i, _: (None, x[:i].sum())).outputs.numpy()
+
+
+def test_a_loop_without_room_for_its_outputs_fails_at_once(dev):
+    with pytest.raises(tw.OutOfMemoryError, match=r"test_loops\.py"):
+        tw.loop(2**20, lambda i, _: (None, tw.ones((1000, 1000)))).outputs.realize()
 
 
 def test_a_bad_value_reaches_only_what_depends_on_it(each):

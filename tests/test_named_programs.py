@@ -9,6 +9,8 @@ import safetensors.numpy
 
 import tensorwire as tw
 from servers import Server
+from tensorwire_schemas.graph import encode_graph
+from tensorwire_schemas.program import digest
 
 X = {"dtype": "float32", "shape": [None, 2]}
 
@@ -184,3 +186,32 @@ def test_a_program_s_file_has_a_version_and_fails_alone(tmp_path):
         with pytest.raises(tw.StorageError, match="format '2'"):
             dev.load_program("future")
         assert (dev.programs(), dev.load_program("whole")().tolist()) == (["whole"], [0, 2, 4])
+
+
+def _nested(depth):
+    inner = encode_graph([("const", (), {"value": 1})], (), [0])
+    for _ in range(depth):
+        inner = encode_graph([("call", (), {"body": inner}), ("result", (0,), {"index": 0})], (), [1])
+    return inner
+
+
+@pytest.mark.parametrize(
+    ("program", "calls", "error", "text"),
+    [
+        (b"\xc1", 1, tw.MessageError, "msgpack"),
+        (encode_graph([("argument", (), {"index": 0})], (), [0]), 1, tw.GraphError, "none has the index 0"),
+        (encode_graph([("const", (), {"value": "1"})], (), [0]), 1, tw.GraphError, "takes one param, value"),
+        (encode_graph([("handle",)], (), [0]), 1, tw.GraphError, "in place of such leaves"),
+        (encode_graph([("call", (), {"program": b"other"})]), 1, tw.GraphError, "no stored program"),
+        (encode_graph([("call", (), {"body": _nested(0)})], (), [0]), 1, tw.GraphError, "several results"),
+        (encode_graph([("loop", (), {"body": _nested(0), "count": 2, "state": 1})]), 1, tw.GraphError, "carries 1"),
+        (_nested(9), 1, tw.LimitError, "8 deep"),
+        (encode_graph([("iota", (), {"size": bytes(1 << 20)})], (), [0]), 100, tw.LimitError, "counting each call"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_program_is_refused_and_the_session_goes_on(dev, program, calls, error, text):
+    graph = encode_graph([("call", (), {"program": digest(program)})] * calls)
+    with pytest.raises(error, match=text):
+        dev._link.ask({"type": "run", "graph": graph, "programs": ((-1, program),)})
+    assert tw.jit(lambda: tw.ones(1))().tolist() == [1]

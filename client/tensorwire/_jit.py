@@ -265,6 +265,10 @@ class Jitted(Generic[P, R]):
         for traces in (self._traces, *self._instances.values()):
             traces.by_signature = {}
 
+    def __reduce__(self) -> str:
+        """It is pickled by name, as the function that it decorates would be."""
+        return str(getattr(self.__wrapped__, "__qualname__", self))
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Jitted[P, R]:
         return jit(copy.deepcopy(self.__wrapped__, memo))
 

@@ -182,6 +182,7 @@ class _Run:
             return Tensor(NOTHING, None, failure)
         if stack is None:
             (stack,) = yield from self._graph(_stacking(row.spec, count)[0], [path] * 2, [], [], [0])
+            stack.report()  # without room for its outputs, the loop is not worth going on with
         if stack.block is None:
             return stack
         graph, offset = _stacking(row.spec, count)[1], index * math.prod(row.spec.shape)
