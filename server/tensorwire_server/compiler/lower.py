@@ -6,7 +6,8 @@
                       lanes(columns) { serial(rows of the block) } } }
 
 A pass computes the reductions whose operands are ready. Results are stored only in and after the last
-pass, which is what lets a kernel overwrite an input.
+pass, which is what lets a kernel overwrite an input. For a CPU, kernels also keep rows and transposed tiles in
+scratch, and ask for memory ahead of its use.
 """
 
 import math
@@ -23,6 +24,8 @@ from .points import Point, Stores, Writer, piece
 from .recipe import Recipe
 
 _MAX_SCRATCHES = 3
+_ROW_AHEAD = 1024
+"""Bytes."""
 _TILE_AHEAD = 8
 """How many rows of a tile ahead memory is asked for. They lie too far apart for the processor to foresee."""
 
@@ -38,10 +41,10 @@ class _Lowering(Writer):
         """The expressions that need not be computed again: finished reductions, and what lies in scratch."""
         self.saving: dict[int, Buffer] = {}
         """What the present pass keeps for later ones."""
-        self.fetching: list[int] = []
-        """The loads whose next row the present pass asks for."""
+        self.fetching: dict[int, Term] = {}
+        """The loads whose memory the present pass asks for in advance, and how far ahead."""
         self.ranges = [(self.zero, extent) for extent in self.extents]
-        self.part = self.zero
+        self.part, self.hints = self.zero, target.registers is not None
         with self.b.grid(self.kernel) as grid:
             point = self.locate(grid.index)
             if recipe.mode == "elementwise":
@@ -102,12 +105,15 @@ class _Lowering(Writer):
             if pointer is not None and strides[axis] == "1" and type(strides[-3 - axis]) is int
         ]
 
+    def fetch_rows(self, wanted: Iterable[int], ahead: int) -> None:
+        self.fetching = {i: self.stride(self.access(i).strides[-2]) * ahead for i in self.loads(wanted, -1)}
+
     def stage(self, point: Point, height: int, width: int) -> None:
         """Transposes into scratch the operands that lie across the lanes."""
         expressions = self.recipe.expressions
         for load in self.loads(range(len(expressions)), -2)[:_MAX_SCRATCHES]:
             self.stage_one(point, load, self.scratch(expressions[load].dtype, height * width), width)
-        self.fetching = self.loads(range(len(expressions)), -1)
+        self.fetch_rows(range(len(expressions)), _TILE_AHEAD)
 
     def stage_one(self, point: Point, load: int, tile: Buffer, width: int) -> None:
         b, access, ((top, bottom), (left, right)) = self.b, self.access(load), self.ranges[-2:]
@@ -130,7 +136,7 @@ class _Lowering(Writer):
                 self.results[i] = lambda _, total=total: total  # type: ignore[misc]
             for i, row in self.saving.items():
                 self.results[i] = lambda at, row=row: self.b.reload(row, at[-1])  # type: ignore[misc]
-            self.saving, self.fetching = {}, []
+            self.saving, self.fetching = {}, {}
         self.visit(point, [], last)
 
     def plan_pass(self, uses: list[list[int]], number: int) -> None:
@@ -149,7 +155,7 @@ class _Lowering(Writer):
         room = max(_MAX_SCRATCHES - len(self.kernel.scratch), 0)
         self.saving = {i: self.scratch(expressions[i].dtype, SHORT_ROW) for i in later[:room]}
         if self.recipe.outer and number == 1:
-            self.fetching = self.loads(self.needed(uses[0], ()), -1)
+            self.fetch_rows(self.needed(uses[0], ()), 1)
 
     def reduce_columns(self, point: Point, width: int) -> None:
         """Goes down a tile of columns a few rows at a time, so that memory is read in long runs."""
@@ -184,7 +190,11 @@ class _Lowering(Writer):
                 for i, total, partial in zip(reductions, totals, sums):
                     b.store(total, place, b.load(total, place).call(self.combine(i), partial))
 
+        if self.recipe.reduced == 1 and self.hints:  # the processor does not keep up with so many rows by itself
+            loads = self.loads(self.needed(self.operands(reductions, stores), self.results), -2)
+            self.fetching = {i: b.const(_ROW_AHEAD // self.recipe.expressions[i].dtype.itemsize) for i in loads}
         blocks([])
+        self.fetching = {}
         for i, total in zip(reductions, totals):
             self.results[i] = lambda at, total=total: b.load(total, at[axis] - columns[0])  # type: ignore[misc]
 
@@ -242,9 +252,8 @@ class _Lowering(Writer):
     def visit(self, point: Point, reductions: list[int], stores: Stores) -> list[list[Term]]:
         """Emits one point of a pass, and gives the operands of each of its reductions."""
         recipe, wanted = self.recipe, self.operands(reductions, stores)
-        for access in map(self.access, self.fetching):
-            ahead = self.stride(access.strides[-2]) * (_TILE_AHEAD if recipe.staged else 1)
-            self.b.prefetch(self.buffer(access), self.position(access, point) + ahead)
+        for load, ahead in self.fetching.items():
+            self.b.prefetch(self.buffer(self.access(load)), self.position(self.access(load), point) + ahead)
         known = {i: self.results[i](point) for i in self.needed(wanted, self.results) if i in self.results}
         terms = self.evaluate(point, wanted, known)
         for i, row in self.saving.items():
