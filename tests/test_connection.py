@@ -206,7 +206,7 @@ def test_the_embedded_server_is_the_default_and_ends_with_its_parent(tmp_path):
             parent.kill()
         eventually(lambda: not embedded.is_running() or embedded.status() == psutil.STATUS_ZOMBIE)
         os.kill(int(forked), signal.SIGKILL)
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
 
 def test_a_forked_child_leaves_its_parents_arrays_alone(server):

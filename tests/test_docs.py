@@ -35,7 +35,7 @@ def test_the_curl_examples_give_the_answers_shown(server, require, example, stor
     variables = {"TENSORWIRE_URL": server.url, "TENSORWIRE_TOKEN": server.token, "no_proxy": "127.0.0.1"}
     script = blocks(page, "sh")[1 + example]
     output = subprocess.run(["sh", "-ec", script], env=os.environ | variables, capture_output=True, text=True).stdout
-    assert output.endswith(json.dumps(json.loads(blocks(page, "json")[example])))
+    assert output.endswith(json.dumps(json.loads(blocks(page, "json")[example]), separators=(",", ":")))
     for path in stored:
         assert server.http.delete(f"/v1/{path}").status_code == 204
 

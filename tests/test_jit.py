@@ -424,3 +424,42 @@ def test_random_programs(dev, seed):
     for a, b in zip(f(arrays[:half], program.numbers()) + arrays, want + copies):
         assert_same(a.numpy(), b.numpy(), log)
     assert f.traces == 1
+
+
+SCALE = None
+
+
+def test_a_closed_over_name_that_is_given_another_array_is_read_again(dev):
+    global SCALE
+
+    class Model:
+        __slots__ = ("__dict__", "__weakref__", "slot")
+
+        @tw.jit
+        def total(self, other):
+            return helper() + SCALE + self.layers[0]["w"] + self.slot + other.slot
+
+    def helper():
+        return closed
+
+    model, other, closed, SCALE = Model(), Model(), tw.zeros(1000), tw.zeros(1000)
+    model.layers, model.slot, other.slot = [{"w": tw.zeros(1000), "owner": model}], tw.zeros(1000), tw.zeros(1000)
+    tw.realize(closed, SCALE, model.slot, other.slot, model.layers[0]["w"])
+    totals, before = [float(model.total(other)[0]) for _ in range(2)], dev.stats().memory_used
+    closed = closed + 1
+    totals.append(float(model.total(other)[0]))
+    SCALE = SCALE + 10
+    totals.append(float(model.total(other)[0]))
+    model.layers = [{"w": model.layers[0]["w"] + 100, "owner": model}]
+    totals.append(float(model.total(other)[0]))
+    model.slot = model.slot + 1000
+    totals.append(float(model.total(other)[0]))
+    other.slot = other.slot + 10_000
+    totals += [float(model.total(other)[0]) for _ in range(2)]
+    assert totals == [0, 0, 1, 11, 111, 1111, 11_111, 11_111]
+    assert (model.total.traces, dev.stats().memory_used) == (6, before)
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
+    SCALE = None

@@ -9,7 +9,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -22,13 +22,11 @@ from tensorwire_schemas.layout import Layout
 from . import _device, _record, _trees
 from ._arguments import host_array
 from ._array import LazyBuffer
+from ._bindings import Bindings
 from ._record import Cell
 from ._tape import StoredProgram
 from ._tracers import TRACING, Scalar, is_number, tracing_tape
 from ._tracing import TracedCell, TracingTape, is_host_array, uploaded
-
-if TYPE_CHECKING:
-    pass
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,13 +40,14 @@ _clock = itertools.count()
 class Arguments:
     """One call's arguments, taken apart into a signature and what a trace of that signature is run on."""
 
-    __slots__ = ("cells", "leaves", "numbers", "signature", "structure", "uploads")
+    __slots__ = ("cells", "leaves", "numbers", "signature", "statics", "structure", "uploads")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.leaves: list[Any] = []
         self.structure = _trees.flatten((args, kwargs), self.leaves)
         self.cells: dict[Cell, int] = {}
         self.uploads: list[Any] = []
+        self.statics: list[Any] = []
         self.numbers: list[Any] = []
         """The ints and floats, and the offsets of the views."""
         parts: list[Any] = []
@@ -72,6 +71,7 @@ class Arguments:
                 parts.append((as_dtype(array.dtype), array.shape, isinstance(leaf, np.generic)))
             else:
                 parts.append((kind, leaf))
+                self.statics.append(leaf)
         self.signature = self.structure, device or _device.present_default(), *parts
 
     def traced(self, tape: TracingTape) -> tuple[list[Cell], list[Any]]:
@@ -164,6 +164,7 @@ class _Trace:
             self.device, hidden, constants = tape.device, [*tape.cells][len(given) :], tape.constants
         self._hidden = uploaded(hidden, constants, self.device)
         self._closure, link = frozenset(self._hidden), self.device._link
+        self.bindings = Bindings([function, *arguments.statics], self._closure.union(c for _, c in self._pinned))
         self._program = StoredProgram(link.new_handle(), link.freed, program, len(tape.nodes) + tape.size, tape.sites)
 
     def numbers(self, arguments: Arguments) -> list[Any] | None:
@@ -232,11 +233,11 @@ class _Traces:
         self.by_signature: dict[Hashable, Sequence[_Trace]] = {}
         self._lock = threading.Lock()
 
-    def add(self, signature: Hashable, trace: _Trace) -> None:
+    def add(self, signature: Hashable, trace: _Trace, outdated: Sequence[_Trace]) -> None:
         with self._lock:
             self.count += 1
             known = [(key, each) for key, traces in self.by_signature.items() for each in traces]
-            known = [(key, each) for key, each in known if not each.device._link.ended]
+            known = [(key, each) for key, each in known if not each.device._link.ended and each not in outdated]
             known.sort(key=lambda pair: -pair[1].used)
             kept: dict[Hashable, Sequence[_Trace]] = {}
             for key, each in [(signature, trace), *known[: MAX_TRACES - 1]]:
@@ -297,13 +298,17 @@ class Jitted(Generic[P, R]):
             raise DTypeError(
                 f"an argument of a jitted function must be an array, a number, a container of them or hashable: {error}"
             ) from None
+        roots, outdated = [self.__wrapped__, *arguments.statics], []
         for trace in traces:
-            if (numbers := trace.numbers(arguments)) is not None:
+            if not trace.bindings.hold(roots):
+                outdated.append(trace)
+            elif (numbers := trace.numbers(arguments)) is not None:
                 break
         else:
             trace = _Trace(self.__wrapped__, arguments)
             trace.device._link.check_open()
-            self._traces.add(Arguments(args, kwargs).signature, trace)  # tracing may have made the default device
+            signature = Arguments(args, kwargs).signature  # tracing may have made the default device
+            self._traces.add(signature, trace, outdated)
             numbers = trace.numbers(arguments)
             assert numbers is not None
         result: R = trace.call(arguments, numbers)
@@ -322,8 +327,8 @@ class Jitted(Generic[P, R]):
 def jit(function: Callable[P, R], /) -> Jitted[P, R]:
     """A function with the same results, whose ops are traced once for each signature and stored on the server.
 
-    Arrays, ints and floats among the arguments may change from call to call, and so may the contents of the arrays
-    that it closes over. Other arguments must be hashable. All other Python state is read only while it is traced.
+    Arrays, ints and floats among the arguments may change from call to call, and so may the arrays that it closes
+    over. Other arguments must be hashable. All other Python state is read only while it is traced.
     """
     if not callable(function):
         raise DTypeError(f"jit takes a function, not {quoted(function)}")

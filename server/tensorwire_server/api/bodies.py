@@ -14,6 +14,7 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from numpy.lib import format as npy
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
 
 from tensorwire_schemas import codec
 from tensorwire_schemas.buffer import Spec, bytes_of, dense_chunks
@@ -85,12 +86,14 @@ async def read_document(request: Request, model: type[Model]) -> Model:
 
     def parse() -> Model:
         try:
-            return model.model_validate(codec.unpack(body) if kind == MSGPACK else json.loads(body))
+            return model.model_validate(
+                codec.unpack(body) if kind == MSGPACK else from_json(body.decode(json.detect_encoding(body)))
+            )
         except ValidationError as error:
             raise ArgumentError(explain(error)) from None
         except MessageError:
             raise
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise MessageError(f"the body is not JSON ({error}); set Content-Type to send {MSGPACK} or {NPY}") from None
 
     return await off_loop(len(body), parse)
@@ -177,7 +180,7 @@ async def document_answer(
 ) -> Response:
     def encode() -> bytes:
         document = wrap({key: to_document(pool.download(tensor), kind == MSGPACK) for key, tensor in tensors.items()})
-        return json.dumps(document, allow_nan=False).encode() if kind == JSON else bytes(msgpack.packb(document))
+        return to_json(document) if kind == JSON else bytes(msgpack.packb(document))
 
     return Response(await on_device(pool, sum(t.spec.nbytes for t in tensors.values()), encode), media_type=kind)
 

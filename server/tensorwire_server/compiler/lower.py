@@ -140,7 +140,7 @@ class _Lowering(Writer):
         self.visit(point, [], last)
 
     def plan_pass(self, uses: list[list[int]], number: int) -> None:
-        """A pass keeps the costly values that later ones need. The second leaves memory idle, so it fetches the next row."""
+        """A pass keeps costly values for later ones. The second leaves memory idle, so it fetches the next row."""
         expressions, costly, varies = self.recipe.expressions, set[int](), set[int]()
         here = self.needed(uses[number], self.results)
         for i in here:
