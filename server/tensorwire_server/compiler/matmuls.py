@@ -43,7 +43,7 @@ def read_in_place(operand: Value, axes: Shape, dtype: DType) -> bool:
 
 
 def _suits_registers(value: Value, target: Target) -> bool:
-    """BLAS is left with a large product in which neither operand lies along the depth, or that is nearly all depth."""
+    """BLAS is left with a large product in which neither operand lies along the depth."""
     (a, b), contraction = value.inputs, value.params
     depth = [dim for dim in a.shape[-contraction.inner :] if dim > 1]
     if target.registers is None or math.prod(depth[1:]) > MAX_DEPTH:
