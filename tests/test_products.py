@@ -93,7 +93,7 @@ def attention(q, k, v, scoring):
 
 @pytest.mark.parametrize(
     ("batch", "queries", "keys", "depth", "features", "dtype"),
-    [((2, 3), 1, 301, 64, 64, "float32"), ((), 131, 250, 5, 256, "float32"), ((4,), 64, 96, 33, 1, "float64")],
+    [((2, 3), 1, 201, 64, 64, "float32"), ((), 131, 250, 5, 256, "float32"), ((4,), 64, 96, 33, 1, "float64")],
 )
 def test_attention_is_one_kernel(engine, batch, queries, keys, depth, features, dtype):
     """Some queries see no key in the first blocks, and one sees none at all."""
@@ -121,3 +121,18 @@ def test_attention_that_is_written_out_is_found(engine, axis, fused):
     weights = np.exp(np.tanh(q.astype(float) @ k.mT) + bias)
     np.testing.assert_allclose(result, weights / weights.sum(axis, keepdims=True) @ v + q, atol=1e-5)
     assert (kernels == 1) == fused
+
+
+@pytest.mark.parametrize("value", [1.1, 1e37])
+def test_attention_to_many_keys_neither_drifts_nor_overflows(engine, value):
+    q, k = np.random.default_rng(0).random((8, 2), "float32"), np.full((500_000, 2), 0.3, "float32")
+    k[0] = 1
+    result, kernels = run(engine, [q, k, np.full_like(k, value)], [("attention", (0, 1, 2))])
+    np.testing.assert_allclose(result, value, rtol=5e-6)
+    assert kernels == 1
+
+
+def test_a_narrow_weight_that_is_broadcast_over_the_channels(engine):
+    x, weight = np.ones((1, 2, 8, 8), "float16"), np.ones((4, 1, 3, 3), "float16")
+    result, _ = run(engine, [x, weight], [("broadcast_to", (1,), {"shape": (4, 2, 3, 3)}), ("conv2d", (0, 2))])
+    assert_same(result, np.full((1, 4, 6, 6), 18, "float16"))

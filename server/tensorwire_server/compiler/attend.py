@@ -9,6 +9,7 @@ The outer axes are the batch's, the queries' and the features'. The reduced ones
 
 import math
 
+from tensorwire_schemas.dtypes import FLOAT64
 from tensorwire_schemas.kernel import Buffer, Kernel
 
 from ..backends.base import Target
@@ -38,8 +39,10 @@ class _Attend(TileWriter):
             self.scratch(self.dtype, MAX_FEATURES * width),
             self.scratch(self.dtype, _KEYS * width),
         )
-        self.sums = self.scratch(self.dtype, (MAX_FEATURES + lanes) * width)
-        self.peaks, self.totals, self.scales = (self.scratch(self.dtype, width) for _ in range(3))
+        self.peaks, self.scales = (self.scratch(self.dtype, width) for _ in range(2))
+        # However many blocks there are, these neither lose digits nor, with weights that sum to 1 at most, overflow.
+        self.sums, self.totals = self.scratch(FLOAT64, (MAX_FEATURES + lanes) * width), self.scratch(FLOAT64, width)
+        self.share = b.const(1, self.dtype) / keys.cast(self.dtype)
 
         with b.grid(self.kernel) as grid:
             *self.batch, panel = unravel(grid.index, [*batch, count(length, width)])
@@ -60,12 +63,13 @@ class _Attend(TileWriter):
                 self.weigh(top, bottom)
                 self.add_values(top, bottom)
             with b.over("lanes", width) as lane:
-                inverse = b.const(1, self.dtype) / b.reload(self.totals, lane)
+                inverse = b.const(1, FLOAT64) / b.reload(self.totals, lane)
                 with b.over("serial", self.features) as feature:
-                    b.store(self.sums, feature * width + lane, b.reload(self.sums, feature * width + lane) * inverse)
+                    place = feature * width + lane
+                    b.store(self.panel, place, (b.reload(self.sums, place) * inverse).cast(self.dtype))
             with b.over("serial", count(self.features, lanes)) as part:
                 self.finish_transposed(
-                    self.sums, part * (lanes * width), piece(part, lanes, self.features), self.right - self.left,
+                    self.panel, part * (lanes * width), piece(part, lanes, self.features), self.right - self.left,
                     lambda feature, column: [*self.batch, self.left + column, feature],
                 )  # fmt: skip
 
@@ -74,7 +78,7 @@ class _Attend(TileWriter):
 
     def fill(self, buffer: Buffer, size: Term | int, number: float) -> None:
         with self.b.over("lanes", size) as place:
-            self.b.store(buffer, place, self.b.const(number, self.dtype))
+            self.b.store(buffer, place, self.b.const(number, buffer.dtype))
 
     def multiply_keys(self, top: Term, bottom: Term) -> None:
         b, access, rows = self.b, self.access(self.keys), self.tile.rows
@@ -102,12 +106,15 @@ class _Attend(TileWriter):
             shift = peak.call("equal", -math.inf).choose(0, peak)
             with b.loop("serial", self.zero, bottom - top) as loop:
                 place = loop.index * width + lane
-                weight = (b.reload(self.scores, place) - shift).call("exp")
+                weight = (b.reload(self.scores, place) - shift).call("exp") * self.share
                 b.store(self.scores, place, weight)
                 total = loop.accumulate(b.const(0, self.dtype), "add", lambda total: total + weight)
             scale = (before - shift).call("exp")
             b.store(self.scales, lane, scale)
-            b.store(self.totals, lane, b.reload(self.totals, lane).call("fma", scale, total))
+            self.add(self.totals, lane, scale, total)
+
+    def add(self, sums: Buffer, place: Term, scale: Term, total: Term) -> None:
+        self.b.store(sums, place, self.b.reload(sums, place).call("fma", scale.cast(FLOAT64), total.cast(FLOAT64)))
 
     def add_values(self, top: Term, bottom: Term) -> None:
         b, access, rows, width = self.b, self.access(self.values), self.tile.rows, self.tile.width
@@ -116,7 +123,6 @@ class _Attend(TileWriter):
             starts = [origin + (part * rows + i).call("minimum", self.features - 1) * across for i in range(rows)]
 
             def keep(lane: Term, row: int, total: Term) -> None:
-                place = part * (rows * width) + lane + row * width
-                b.store(self.sums, place, b.reload(self.sums, place).call("fma", b.reload(self.scales, lane), total))
+                self.add(self.sums, part * (rows * width) + lane + row * width, b.reload(self.scales, lane), total)
 
             self.multiply(self.values, starts, self.stride(access.strides[-2]), self.scores, bottom - top, keep)

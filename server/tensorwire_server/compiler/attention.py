@@ -15,6 +15,7 @@ from .reductions import ELEMENTWISE
 
 MAX_FEATURES = 256
 _MAX_SCORING = 16
+_FEW_QUERIES, _MANY_KEYS = 4, 256
 
 
 class Scoring(NamedTuple):
@@ -35,6 +36,8 @@ def find_attention(values: Sequence[Value], outputs: Sequence[Value]) -> None:
     for value in values:
         if _is_product(value) and value.shape[-1] <= MAX_FEATURES and (found := _softmax(value.inputs[0])):
             scores, members = found
+            if scores.shape[-2] <= _FEW_QUERIES and scores.shape[-1] > _MANY_KEYS:
+                continue  # most lanes would idle, and the scores are small beside the keys
             chain = _chain(scores)
             if not chain or chain[0].dtype != value.dtype or chain[0].inputs[0].shape[-1] > MAX_FEATURES:
                 continue

@@ -29,7 +29,7 @@ def rewrite_matmul(value: Value, target: Target) -> Value:
         if not any(read_in_place(x, axes, wide) for x in operands):
             operands = spread(_widened_once(a), _widened_once(b), contraction)
         if not any(read_in_place(x, axes, wide) for x in operands):
-            operands = spread(a.dense(), b, contraction)
+            operands = spread(widened(a).dense(), b, contraction)
         result = trace.new("product", operands, wide, value.shape, ("dot", axes))
     else:
         result = _by_library(value, target)
