@@ -7,7 +7,9 @@ import gc
 import inspect
 import math
 import os
+import sys
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +19,8 @@ import pytest
 import tensorwire as tw
 from programs import Pair, Program, assert_same, sample
 from servers import Server
+from tensorwire._record import Cell
+from tensorwire._tape import StoredProgram
 
 SEEDS = int(os.environ.get("SEEDS", 12))
 Point = collections.namedtuple("Point", "x y")
@@ -201,7 +205,6 @@ def test_closed_over_arrays_are_read_at_each_call(dev):
 
     first = f(np.ones(2))
     weight *= 3
-    table[0] = 0  # Python's state is read only by the trace
     assert (f(np.ones(2)).tolist(), first.tolist(), int(calls), f.traces) == ([13, 23], [11, 21], 2, 1)
 
 
@@ -236,7 +239,12 @@ def test_what_a_trace_cannot_do_raises_clearly(dev):
     with pytest.raises(tw.TracingError, match="NumPy argument"):
         tw.jit(lambda y: y.__iadd__(1))(np.ones(3))
 
-    tw.jit(lambda y, n: leaked.extend([y.realize() + 1, n, x[n : n + 1], repr(y)]))(x, 1)
+    def leak(y, n):
+        leaked.extend([y.realize() + 1, n, x[n : n + 1], repr(y)])
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        tw.jit(leak)(x, 1)
     *tracers, text = leaked
     assert text == "LazyBuffer(shape=(3,), dtype=float64)"
     for tracer in tracers:
@@ -463,3 +471,151 @@ def test_a_closed_over_name_that_is_given_another_array_is_read_again(dev):
     gc.collect()
     assert alive() is None
     SCALE = None
+
+
+def test_an_array_that_outlives_its_trace_raises_and_is_taken_back(dev):
+    class Model:
+        def __init__(self):
+            self.mean, self.total, self.slots = None, tw.ones(2).sum(), {}
+
+        @tw.jit
+        def lazy(self, x):
+            if self.mean is None:
+                self.mean = tw.zeros(2)
+            self.mean += x
+
+        @tw.jit
+        def rebinds(self, x):
+            self.total += x.sum()
+            self.slots["last"], self.new = [x], x
+
+    model, x, rows = Model(), tw.ones(2), []
+    for call in (
+        lambda: model.lazy(x),
+        lambda: model.rebinds(x),
+        lambda: tw.loop(2, lambda i, _: (None, rows.append(x * i))),
+        lambda: dev.save_program("kept", lambda y: rows.append(y) or y, x),
+    ):
+        with pytest.raises(tw.TracingError, match="before the first call"):
+            call()
+    assert (model.mean, float(model.total), model.slots, hasattr(model, "new"), rows) == (None, 2, {}, False, [])
+    model.mean = tw.zeros(2)
+    model.lazy(x), model.lazy(x)
+    assert model.mean.tolist() == [2, 2]
+
+    def cyclic(x):
+        garbage = [x + 1]
+        garbage.append(garbage)
+        return garbage[0]
+
+    assert tw.jit(cyclic)(x).tolist() == [2, 2]
+
+
+def test_closed_over_numpy_arrays_are_read_at_each_call(dev):
+    class Model:
+        def __init__(self):
+            self.bias, self.log = np.ones(2), np.zeros(2)
+
+        def shift(self):
+            return self.bias.sum()
+
+        @tw.jit
+        def shifted(self, x):
+            return x + self.shift()
+
+    w, large, order, module, model = np.ones(2), np.ones((2, 1 << 17)), np.arange(2), types.ModuleType("m"), Model()
+    module.w, x = np.ones(2, "float32"), tw.arange(2.0) + 1
+    plain = [lambda x: x * w, lambda x: x * w / w.sum(), lambda x: x * large[::-1, 5], lambda x: x[order]]
+    plain += [lambda x: x * module.w, model.shifted.__wrapped__]
+    jitted = [*map(tw.jit, plain[:-1]), model.shifted]
+
+    def check():
+        assert [f(x).tolist() for f in jitted] == [f(x).tolist() for f in plain]
+        return [f.traces for f in jitted]
+
+    check()
+    large[0, 0] = model.log[0] = 7
+    assert check() == [1] * 6
+    w[0] = large[0, 5] = module.w[0] = model.bias[0] = 3
+    order[0] = 1
+    check()
+    w, large, order, model.bias = w + 1, large + 1, order * 0, model.bias + 1
+    assert check() == check() == [3, 3, 3, 3, 2, 3]
+
+
+def test_numpy_arguments_of_an_inner_call_act_as_at_the_top(dev):
+    @tw.jit
+    def bump(a):
+        old = a
+        a += 1
+        return old * 1
+
+    assert tw.jit(lambda: bump(np.float32(1)))().item() == 1
+    with pytest.raises(tw.TracingError, match="NumPy argument"):
+        tw.jit(lambda: bump(np.ones(2)))()
+
+
+def test_results_that_one_call_would_use_up_are_refused(dev):
+    async def coroutine(x):
+        return x
+
+    for function in (coroutine, lambda x: (yield x), lambda x: {"rows": iter(x)}):
+        with pytest.raises(tw.TracingError, match="only one call could use"):
+            tw.jit(function)(tw.ones(2))
+
+
+def test_conversions_and_keys_are_guarded(dev):
+    def convert(n, dtype):
+        try:
+            return tw.asarray(n, dtype=dtype)
+        except (OverflowError, ValueError):
+            return tw.asarray(77, dtype=dtype)
+
+    f, cases = tw.jit(convert), [(300, "int8"), (2, "int8"), *[(n, "uint8") for n in (1.5, -1.5, math.nan, 256.0, 2.5)]]
+    assert [f(*case).item() for case in cases] == [77, 2, 1, 77, 77, 77, 2]
+    keys, x = tw.jit(lambda d: repr([*d])), tw.ones(1)
+    for key in (1, 1.0, True, 0.0, -0.0, (1,), (1.0,), frozenset([1]), frozenset([1.0])):
+        assert keys({key: x}) == repr([key])
+    with pytest.raises(tw.TracingError, match="replaced a scalar"):
+        tw.jit(lambda stats: stats.update(t=stats["t"].__iadd__(1)))({"t": x.sum()})
+
+
+def test_a_slice_is_a_container_of_its_bounds(dev):
+    f, x = tw.jit(lambda x, part: x[part]), tw.arange(5)
+    assert ([f(x, slice(n, n + 2)).tolist() for n in (0, 3)], f.traces) == ([[0, 1], [3, 4]], 1)
+    assert f(x, np.s_[::-2]).tolist() == [4, 2, 0]
+
+
+def test_a_method_that_returns_its_instance_lets_it_go(dev):
+    @dataclasses.dataclass
+    class Model:
+        weight: object
+
+        @tw.jit
+        def fit(self, x):
+            self.weight += x
+            return self
+
+    model = Model(tw.zeros(1))
+    assert (model.fit(1).fit(2) is model, model.weight.tolist()) == (True, [3])
+    alive = weakref.ref(model)
+    del model
+    assert alive() is None
+
+
+@pytest.mark.parametrize(("method", "when"), [("__enter__", "return"), ("__exit__", "call")])
+def test_ctrl_c_ends_a_trace(dev, method, when):
+    def interrupt(frame, event, _):
+        if (frame.f_code.co_qualname, event) == (f"TracingTape.{method}", when):
+            raise KeyboardInterrupt
+
+    x = tw.ones(1)
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            tw.jit(lambda: x + 1)()
+    finally:
+        sys.setprofile(None)
+    assert x.tolist() == [1]
+    for kind in (Cell, StoredProgram):
+        object.__new__(kind).__del__()

@@ -118,6 +118,12 @@ def test_mistakes_raise_at_the_call(dev):
         (tw.TracingError, "loop's index", lambda: tw.loop(2, lambda i, s: (s if i else -s, None), x)),
         (tw.TracingError, "loop's index", lambda: tw.loop(2, lambda i, s: (s, tw.ones(i)), x)),
         (tw.TracingError, "shares", lambda: tw.loop(2, lambda i, s: (s.__iadd__(x), None), x)),
+        (tw.TracingError, "use a mask", lambda: tw.loop(3, lambda i, s: (x.__setitem__(i, 9), x[: i + 1].sum()))),
+        (tw.TracingError, "use a mask", lambda: tw.loop(3, lambda i, s: (s, tw.arange(i, 3)))),
+        (tw.TracingError, "use a mask", lambda: tw.loop(2, lambda i, s: tw.loop(2, lambda j, s: (s, x[j:i]))[:2])),
+        (tw.TracingError, r"10\.0\*\*-i", lambda: tw.loop(2, lambda i, s: (s * 10**-i, None), x)),
+        (tw.TracingError, "caller's array", lambda: tw.loop(2, lambda i, s: (s.__iadd__(1) * 2, None), x)),
+        (tw.TracingError, "caller's array", lambda: tw.loop(2, lambda i, s: (s.__iadd__(1), None), np.ones(2))),
     ]:
         with pytest.raises(error, match=text):
             call()
@@ -140,8 +146,6 @@ def test_an_index_out_of_range_stops_the_loop_and_names_its_line(each):
         with pytest.raises(IndexError, match="index 3"):
             failed.numpy()
     assert int(tw.loop(5, body, 0.0, until=lambda total: total > 10).steps) == 2
-    with pytest.raises(IndexError, match="shapes cannot change"):
-        tw.loop(3, lambda i, _: (None, x[:i].sum())).outputs.numpy()
 
 
 def test_a_loop_without_room_for_its_outputs_fails_at_once(dev):
@@ -187,3 +191,46 @@ def test_others_get_turns_and_a_loop_ends_when_its_caller_goes(tmp_path, device_
             caller.request("POST", "/v1/run", body, {"Authorization": f"Bearer {server.token}"})
             running()
         ended()
+
+
+def test_a_write_that_would_reach_the_state_by_another_way_raises(dev):
+    w = tw.zeros((3, 2))
+
+    def twice(i, s):
+        new = s[0].__iadd__(1) + s[1]
+        return (new, new), None
+
+    def late(i, s):
+        w[0] += 1
+        return (w[0], s[0], s[1]), s[2].sum()
+
+    for body, state in [
+        (lambda i, s: (w[i], s.__iadd__(10)), tw.zeros(2)),
+        (lambda i, s: (w.__iadd__(1), s.sum()), tw.zeros((3, 2))),
+        (lambda i, s: (s + w.__iadd__(1), None), w),
+        (lambda i, s: ((s[0].__iadd__(1), s[0]), s[1] * 1), (tw.zeros(2), tw.zeros(2))),
+        (twice, (tw.zeros(2), tw.zeros(2))),
+        (late, (tw.zeros(2), tw.zeros(2), tw.zeros(2))),
+    ]:
+        with pytest.raises(tw.TracingError, match="shares"):
+            tw.loop(3, body, state)
+    assert tw.loop(3, lambda i, s: (w.__iadd__(1).copy(), s.sum()), w.copy()).outputs.tolist() == [0, 6, 12]
+
+
+def test_the_last_state_shares_memory_as_in_python_or_is_read_only(dev):
+    w, x = tw.arange(6.0).reshape(3, 2), tw.zeros(2)
+    a, b = tw.loop(2, lambda i, s: ((s[0] + s[1] + 1,) * 2, None), (x, x)).state
+    row, moving = tw.loop(2, lambda i, s: ((w[2], w[i]), None), (x, x)).state
+    a += 1
+    row += 1
+    assert (b.tolist(), w[2].tolist(), moving.tolist()) == ([4, 4], [5, 6], [2, 3])
+    with pytest.raises(tw.ArgumentError, match="read-only"):
+        moving += 1
+
+
+def test_numpy_calculates_with_the_index(dev):
+    def body(i, _):
+        return None, np.float32(2) * i + i ** np.float32(2) + np.arange(2, dtype="int8") * i
+
+    got, want = tw.loop(3, body).outputs.numpy(), python_loop(3, body).outputs
+    np.testing.assert_array_equal(got, want, strict=True)

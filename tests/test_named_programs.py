@@ -215,3 +215,66 @@ def test_a_malformed_program_is_refused_and_the_session_goes_on(dev, program, ca
     with pytest.raises(error, match=text):
         dev._link.ask({"type": "run", "graph": graph, "programs": ((-1, program),)})
     assert tw.jit(lambda: tw.ones(1))().tolist() == [1]
+
+
+def test_names_that_collide_are_refused(dev):
+    x = np.ones(1)
+    dev.save_program("keys", lambda d: d[1] + 1, {1: x})
+    for call in (
+        lambda: dev.save_program("keys", lambda d: d[1] + d["1"], {1: x, "1": x}),
+        lambda: dev.save_program("keys", lambda y: {"a.b": y + 1, "a": {"b": y + 2}}, x),
+        lambda: dev.load_program("keys")({1: x, "1": x}),
+    ):
+        with pytest.raises(tw.ArgumentError, match="have the name"):
+            call()
+    dev.delete_program("keys")
+
+
+def test_inputs_after_a_fixed_argument_are_keyword_only_and_errors_name_them(dev):
+    def f(x, flag=True, y=1.0):
+        return x + y if y > 0 else x
+
+    x = tw.ones(1)
+    for args, kwargs in [((x, True, 1.0), {}), ((x,), {"y": 1.0})]:
+        dev.save_program("fixed", f, *args, **kwargs)
+        program = dev.load_program("fixed")
+        assert program(x, y=3.0).tolist() == [4]
+        with pytest.raises(tw.ArgumentError, match=r"only \['x'\] by position"):
+            program(x, 3.0)
+    with pytest.raises(tw.ArgumentError, match="the input 'y': a condition is False"):
+        program(x, y=-1.0).numpy()
+    with pytest.raises(tw.DTypeError, match="the input 'x': expected float64"):
+        program(x.astype("int8"), y=1.0)
+    dev.delete_program("fixed")
+
+
+def test_calls_in_a_trace_cost_one_round_trip_for_each_signature(dev):
+    dev.save_program("next", lambda x: x + 1, np.ones(1))
+    program, before = dev.load_program("next"), dev.stats().round_trips
+    assert tw.jit(lambda x: program(program(program(x))))(tw.zeros(1)).tolist() == [3]
+    assert dev.stats().round_trips == before + 2
+    dev.delete_program("next")
+
+
+def test_a_lone_surrogate_is_refused(server, dev):
+    bad, x = "\ud800", tw.ones(1)
+    body = {"inputs": {"x": 1}, "nodes": [node(bad, "add", "x", 1)], "fetch": [bad]}
+    for kind, content in [
+        ("json", json.dumps(body)),
+        ("json", json.dumps(body, ensure_ascii=False).encode(errors="surrogatepass")),
+        ("json", json.dumps(body, ensure_ascii=False).encode("utf-16", "surrogatepass")),
+        ("msgpack", msgpack.packb(body, unicode_errors="surrogatepass")),
+    ]:
+        response = server.http.put("/v1/programs/q", content=content, headers={"Content-Type": f"application/{kind}"})
+        assert response.status_code == 400
+    for call in (
+        lambda: dev.save(bad, x),
+        lambda: dev.load(bad),
+        lambda: dev.load_program(bad),
+        lambda: dev.save_program(bad, lambda: x),
+        lambda: dev.save_program("q", lambda: {bad: x}),
+        lambda: dev.save_program("q", lambda d: d[bad], {bad: x}),
+    ):
+        with pytest.raises((tw.ArgumentError, tw.MessageError)):
+            call()
+    assert x.tolist() == [1]

@@ -1,89 +1,79 @@
-"""Notices when a name, attribute or item through which a traced function reaches an array is given another one.
+"""Notices when an array that a traced function reaches is replaced, or is one of NumPy's and has changed.
 
-It keeps the ways to the arrays, and none of the objects on them, so that it holds nothing alive.
+It keeps the ways to the arrays, and none of the objects on them, so that it holds nothing else alive.
 """
 
-import functools
-import operator
 import types
-from collections import deque
-from collections.abc import Callable, Collection, Iterator
+import weakref
+from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
+from tensorwire_schemas.dtypes import Array
+
 from ._array import LazyBuffer
+from ._reach import MISSING, Reach
 from ._record import Cell
 
-_MAX_VISITED = 50_000
-_MAX_ITEMS = 10_000
-"""A longer container is taken for data, and is not searched."""
+_MAX_COMPARED = 1 << 20
+"""The bytes of the largest NumPy array that is compared only because the function may have read it."""
 
-Step = tuple[Callable[[Any, Any], Any], Any]
-"""A way to get a part of an object, and the part's key."""
+Contents = list[tuple[Array, bytes]]
 
 
-def _closed_over(function: Any, index: int) -> Any:
-    return function.__closure__[index].cell_contents
+def _base(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
-def _global(function: Any, name: str) -> Any:
-    return function.__globals__[name]
+class Source:
+    """Where the data of a trace's constant came from. It lets a temporary array go."""
+
+    def __init__(self, array: Array) -> None:
+        base = _base(array)
+        self.base = weakref.ref(base)
+        self._borrowed = None if base.flags.owndata else base  # its memory may outlast it
+        self._interface = {**array.__array_interface__, "typestr": f"|V{array.itemsize}"}
+        del self._interface["descr"]
+        self._data = np.ndarray.tobytes(array)
+
+    def contents(self) -> Contents:
+        """The same memory and what it held, if it is still there."""
+        if (base := self.base()) is None:
+            return []
+        return [(np.asarray(types.SimpleNamespace(__array_interface__=self._interface, base=base)), self._data)]
 
 
-def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*[_names(inner) for inner in code.co_consts if type(inner) is types.CodeType])
-
-
-def _steps(thing: Any) -> Iterator[Step]:
-    kind = type(thing)
-    if kind is types.FunctionType:
-        yield from [(_closed_over, i) for i in range(len(thing.__closure__ or ()))]
-        yield from [(_global, name) for name in _names(thing.__code__) if name in thing.__globals__]
-    elif kind is types.MethodType:
-        yield from [(getattr, "__func__"), (getattr, "__self__")]
-    elif kind is functools.partial:
-        yield from [(getattr, "func"), (getattr, "args"), (getattr, "keywords")]
-    elif issubclass(kind, dict):
-        yield from [(dict.get, key) for key in dict.keys(thing)] if len(thing) <= _MAX_ITEMS else ()
-    elif issubclass(kind, list | tuple):
-        yield from [(operator.getitem, i) for i in range(len(thing))] if len(thing) <= _MAX_ITEMS else ()
-    elif not issubclass(kind, type | types.ModuleType):
-        slots = [
-            name for base in kind.__mro__ for name, x in vars(base).items() if type(x) is types.MemberDescriptorType
-        ]
-        yield from [(getattr, name) for name in (*(vars(thing) if kind.__dictoffset__ else ()), *slots)]
+def readable(reach: Reach) -> Contents:
+    """Before a trace: the NumPy arrays that the function may calculate with, which leaves no mark on a tape."""
+    things = {place: reach.found[place].thing for place in reach.arrays}
+    small = [place for place, x in things.items() if type(x) is not LazyBuffer and x.nbytes <= _MAX_COMPARED]
+    arrays = {id(things[place]): things[place] for place in (reach.mentioned(small) if small else ())}
+    return [(array, np.ndarray.tobytes(array)) for array in arrays.values()]
 
 
 class Bindings:
-    """The ways from some roots to the arrays on some cells."""
+    """The ways from some roots to the arrays that a trace depends on, and the contents of NumPy's among them."""
 
-    def __init__(self, roots: list[Any], cells: Collection[Cell]) -> None:
-        things: list[tuple[int, Step, Any]] = [(0, (getattr, ""), roots)]
-        pending, seen, found = deque([0] if cells else []), {id(roots)}, []
-        while pending and len(things) < _MAX_VISITED:
-            owner = things[parent := pending.popleft()][2]
-            for get, key in _steps(owner):
-                try:
-                    thing = get(owner, key)
-                except (AttributeError, LookupError, TypeError, ValueError):  # an empty slot or closure cell
-                    continue
-                if type(thing) is LazyBuffer:
-                    if thing._cell in cells:
-                        found.append(len(things))
-                        things.append((parent, (get, key), thing))
-                elif id(thing) not in seen and not _is_opaque(thing):
-                    seen.add(id(thing))
-                    pending.append(len(things))
-                    things.append((parent, (get, key), thing))
-        needed = set()
-        for at in found:
-            while (at := things[at][0]) and at not in needed:
-                needed.add(at)
-        places = {at: place for place, at in enumerate([0, *sorted(needed)])}
-        self._owners = [(places[things[at][0]], *things[at][1]) for at in sorted(needed)]
-        self._arrays = [(places[things[at][0]], *things[at][1], things[at][2]) for at in found]
+    def __init__(self, roots: list[Any], cells: Collection[Cell], read: Contents, sources: list[Source]) -> None:
+        whole = {id(array) for array, _ in read if array.base is None}
+        sources = [source for source in sources if source.base() is not None]
+        self._contents = read + [each for x in sources if id(x.base()) not in whole for each in x.contents()]
+        bases = {id(_base(array)) for array, _ in read} | {id(source.base()) for source in sources}
+        reach = Reach(roots if cells or bases else [])
+        found = [reach.found[at] for at in reach.arrays]
+        found = [
+            x for x in found if (x.thing._cell in cells if type(x.thing) is LazyBuffer else id(_base(x.thing)) in bases)
+        ]
+        needed = sorted({at for each in found for at in reach.way(each.parent)})
+        places = {at: place for place, at in enumerate([0, *needed])}
+        self._owners = [(places[reach.found[at].parent], *reach.found[at].step) for at in needed]
+        self._arrays = [(places[parent], *step, array) for parent, step, array in found]
 
     def hold(self, roots: list[Any]) -> bool:
-        """Whether each way still leads to the same array."""
+        """Whether each way still leads to the same array, and NumPy's hold what they did."""
         owners = [roots]
         try:
             for owner, get, key in self._owners:
@@ -91,15 +81,6 @@ class Bindings:
             for owner, get, key, array in self._arrays:
                 if get(owners[owner], key) is not array:
                     return False
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except MISSING:
             return False
-        return True
-
-
-def _is_opaque(thing: Any) -> bool:
-    """Plain values, and the libraries' own objects other than a jitted function and a `Storage`."""
-    kind = type(thing)
-    module = thing.__module__ if kind is types.FunctionType else kind.__module__
-    if module == "builtins":
-        return kind not in (dict, list, tuple, types.MethodType)
-    return str(module).partition(".")[0] in ("numpy", __package__) and kind.__name__ not in ("Jitted", "Storage")
+        return not self._contents or all(np.ndarray.tobytes(array) == data for array, data in self._contents)

@@ -21,7 +21,7 @@ from tensorwire_schemas.errors import (
 from tensorwire_schemas.layout import Layout, broadcast_shapes, checked_size
 
 from . import _array, _elementwise, _manipulation, _record
-from ._tracers import TRACING, Scalar, assume, example, holds_scalars, step, tracing_tape
+from ._tracers import TRACING, Scalar, assume, concrete, example, holds_scalars, step, tracing_tape, varies
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
@@ -208,7 +208,7 @@ def assignable(values: Any, x: LazyBuffer) -> LazyBuffer | bool | int | float:
     """Values for x's elements. As in NumPy, a Python number must fit an integer dtype."""
     if type(number := example(values)) is float and x.dtype in INTEGERS:
         if not math.isfinite(number):
-            raise RangeError(f"{number} does not fit {x.dtype}")
+            raise RangeError(f"{values if varies(values) else concrete(values)} does not fit {x.dtype}")
         return math.trunc(values)  # type: ignore[no-any-return]
     if type(values) in (_array.LazyBuffer, bool, float, Scalar) or (type(values) is int and abs(values) < 1 << 63):
         return values  # type: ignore[no-any-return]

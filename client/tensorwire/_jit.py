@@ -8,21 +8,22 @@ import itertools
 import threading
 import types
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from tensorwire_schemas.arithmetic import replay
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.dtypes import as_dtype
+from tensorwire_schemas.dtypes import Array, as_dtype
 from tensorwire_schemas.errors import DTypeError, TensorwireError, TracingError, quoted
 from tensorwire_schemas.layout import Layout
 
 from . import _device, _record, _trees
 from ._arguments import host_array
 from ._array import LazyBuffer
-from ._bindings import Bindings
+from ._bindings import Bindings, Source, readable
+from ._reach import Reach
 from ._record import Cell
 from ._tape import StoredProgram
 from ._tracers import TRACING, Scalar, is_number, tracing_tape
@@ -70,7 +71,7 @@ class Arguments:
                 self.uploads.append(array := host_array(leaf))
                 parts.append((as_dtype(array.dtype), array.shape, isinstance(leaf, np.generic)))
             else:
-                parts.append((kind, leaf))
+                parts.append(_trees.exact(leaf))
                 self.statics.append(leaf)
         self.signature = self.structure, device or _device.present_default(), *parts
 
@@ -90,27 +91,63 @@ class Arguments:
                 leaf = tape.scalar(leaf)
             elif is_host_array(leaf):
                 array = next(uploads)
-                origin = "element" if isinstance(leaf, np.generic) else "value"
-                leaf = tape.argument(Spec(as_dtype(array.dtype), array.shape), origin)
+                leaf = tape.argument(Spec(as_dtype(array.dtype), array.shape), _origin(leaf))
                 cells.append(leaf._cell)
             leaves.append(leaf)
         return cells, leaves
+
+
+def _origin(leaf: object) -> str:
+    """For the cell of a NumPy argument. A scalar cannot change."""
+    return "element" if isinstance(leaf, np.generic) else "value"
+
+
+def _check_unwritten(uploads: Sequence[Cell], tape: TracingTape) -> None:
+    if not tape.written.keys().isdisjoint(uploads):
+        raise TracingError("a jitted function cannot write to a NumPy argument; pass tw.asarray(array)")
+
+
+def _called(function: Callable[..., Any], structure: _trees.Structure, leaves: list[Any]) -> Any:
+    """Calls a function on its arguments' leaves, in containers that it must leave as they are."""
+    arguments = args, kwargs = _trees.unflatten(structure, iter(leaves))
+    result = function(*args, **kwargs)
+    after: list[Any] = []
+    same = _trees.flatten(arguments, after) == structure
+    replaced = [a for a, b in zip(leaves, after) if a is not b]
+    if same and any([type(x) is LazyBuffer and x._is_scalar() for x in replaced]):
+        raise TracingError(
+            "a traced function replaced a scalar in a list, dict or dataclass among its arguments, which its caller "
+            "would not see. As in NumPy, a reduction or a single element is a scalar, so `+=` makes a new one. "
+            "Return it, or start from a 0-d array such as tw.zeros(()), which `+=` writes to."
+        )
+    if replaced or not same:
+        raise TracingError(
+            "a traced function changed a list, dict or dataclass among its arguments, which its caller would not see. "
+            "Return the new values, or write into the arrays with `array[...] = value`."
+        )
+    return result
 
 
 def run_traced(
     function: Callable[..., Any], structure: _trees.Structure, leaves: list[Any]
 ) -> tuple[_trees.Structure, list[Any]]:
     """Calls a function on its arguments' leaves, and takes its result apart."""
-    arguments = args, kwargs = _trees.unflatten(structure, iter(leaves))
-    result = function(*args, **kwargs)
-    after: list[Any] = []
-    if _trees.flatten(arguments, after) != structure or any([a is not b for a, b in zip(leaves, after)]):
-        raise TracingError(
-            "a traced function changed a list, dict or dataclass among its arguments, which its caller would not see. "
-            "Return the new values, or write into the arrays with `array[...] = value`."
-        )
+    result = _called(function, structure, leaves)
     results: list[Any] = []
-    return _trees.flatten(result, results), results
+    returned = _trees.flatten(result, results, whole=getattr(function, "__self__", None))
+    for leaf in results:
+        if issubclass(type(leaf), Iterator | AsyncIterator | Coroutine):
+            if isinstance(leaf, Coroutine):
+                leaf.close()  # or Python warns that it was never awaited
+            raise TracingError(
+                f"a traced function cannot return a {type(leaf).__name__} object, which only one call could use; "
+                "return a list, and keep `yield` and `await` outside it"
+            )
+    return returned, results
+
+
+_INSTANCE = object()
+"""A result that is the method's own instance, which a trace must not keep alive."""
 
 
 class _Argument(NamedTuple):
@@ -139,33 +176,41 @@ class _Trace:
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         self.used = next(_clock)
-        with TracingTape(replayed=True) as tape:
-            given, leaves = arguments.traced(tape)
-            self._structure, results = run_traced(function, arguments.structure, leaves)
-            for cell in given[len(arguments.cells) :]:
-                if cell in tape.written:
-                    raise TracingError("a jitted function cannot write to a NumPy argument; pass tw.asarray(array)")
-            for result in results:
-                if type(result) is LazyBuffer:
-                    tape.value(result._cell)
-            cells = {cell: i for i, cell in enumerate(tape.cells)}
-            inputs = len(cells)
-            identical = {id(leaf): i for i, leaf in enumerate(leaves) if not is_host_array(arguments.leaves[i])}
-            self._results = [_describe(result, identical, cells, tape) for result in results]
-            self._made = [(cell.spec, cell.origin) for cell in [*cells][inputs:]]
-            self._written = [(cells[cell], origin) for cell, origin in tape.written.items() if cell in tape.cells]
-            outputs = [*[*cells][inputs:], *[cell for cell in tape.written if cell in tape.cells]]
-            leaf_nodes = [*tape.cells.values(), *[leaf for _, leaf in tape.scalars]]
-            program = tape.program(leaf_nodes, [tape.values[cell] for cell in outputs])
-            self._operands = [(scalar.place, scalar.kind) for scalar, _ in tape.scalars]
-            self._numbers, self._steps = tape.numbers[len(arguments.numbers) :], tape.steps
-            self._pinned = [(arguments.cells[cell], cell) for cell in tape.pinned]
-            self._origins = [cell.origin for cell in given[len(arguments.cells) :]]
-            self.device, hidden, constants = tape.device, [*tape.cells][len(given) :], tape.constants
+        roots = [function, *arguments.statics]
+        before, tape = Reach(roots), TracingTape(replayed=True)
+        read = readable(before)
+        program, hidden, constants = tape.run(lambda tape: self._record(tape, function, arguments), before)
         self._hidden = uploaded(hidden, constants, self.device)
         self._closure, link = frozenset(self._hidden), self.device._link
-        self.bindings = Bindings([function, *arguments.statics], self._closure.union(c for _, c in self._pinned))
+        self.bindings = Bindings(roots, self._closure.union(c for _, c in self._pinned), read, tape.sources)
         self._program = StoredProgram(link.new_handle(), link.freed, program, len(tape.nodes) + tape.size, tape.sites)
+
+    def _record(
+        self, tape: TracingTape, function: Callable[..., Any], arguments: Arguments
+    ) -> tuple[bytes, list[Cell], dict[Cell, Array]]:
+        """Gives the program, its hidden arguments, and the data of the constants among those."""
+        given, leaves = arguments.traced(tape)
+        self._structure, results = run_traced(function, arguments.structure, leaves)
+        _check_unwritten(given[len(arguments.cells) :], tape)
+        for result in results:
+            if type(result) is LazyBuffer:
+                tape.value(result._cell)
+        cells = {cell: i for i, cell in enumerate(tape.cells)}
+        inputs = len(cells)
+        identical = {id(leaf): i for i, leaf in enumerate(leaves) if not is_host_array(arguments.leaves[i])}
+        instance = function.__self__ if type(function) is types.MethodType else _INSTANCE
+        self._results = [_INSTANCE if x is instance else _describe(x, identical, cells, tape) for x in results]
+        self._made = [(cell.spec, cell.origin) for cell in [*cells][inputs:]]
+        self._written = [(cells[cell], origin) for cell, origin in tape.written.items() if cell in tape.cells]
+        outputs = [*[*cells][inputs:], *[cell for cell in tape.written if cell in tape.cells]]
+        leaf_nodes = [*tape.cells.values(), *[leaf for _, leaf in tape.scalars]]
+        program = tape.program(leaf_nodes, [tape.values[cell] for cell in outputs])
+        self._operands = [(scalar.place, scalar.kind) for scalar, _ in tape.scalars]
+        self._numbers, self._steps = tape.numbers[len(arguments.numbers) :], tape.steps
+        self._pinned = [(arguments.cells[cell], cell) for cell in tape.pinned]
+        self._origins = [cell.origin for cell in given[len(arguments.cells) :]]
+        self.device = tape.device
+        return program, [*tape.cells][len(given) :], tape.constants
 
     def numbers(self, arguments: Arguments) -> list[Any] | None:
         """The numbers of a call, or None if this trace does not serve it."""
@@ -182,7 +227,7 @@ class _Trace:
             return None
         return numbers
 
-    def call(self, arguments: Arguments, numbers: list[Any]) -> Any:
+    def call(self, function: Any, arguments: Arguments, numbers: list[Any]) -> Any:
         self.used, cells = next(_clock), [*arguments.cells]
         self.device._link.make_room(self._program)
         for array, origin in zip(arguments.uploads, self._origins):
@@ -204,6 +249,8 @@ class _Trace:
                 result = numbers[result.place]
             elif type(result) is np.ndarray:
                 result = result.copy()
+            elif result is _INSTANCE:
+                result = function.__self__
             leaves.append(result)
         return _trees.unflatten(self._structure, iter(leaves))
 
@@ -213,8 +260,11 @@ def _describe(result: Any, identical: dict[int, int], cells: dict[Cell, int], ta
     if type(result) is Scalar:
         result.tape.checked()
         return _Number(result.place)
+    if type(result) is np.ndarray:
+        tape.sources.append(Source(result))
+        return result.copy()
     if type(result) is not LazyBuffer:
-        return result.copy() if type(result) is np.ndarray else result
+        return result
     if id(result) in identical:
         return _Argument(identical[id(result)])
     layout, moved = result._layout, None
@@ -311,16 +361,23 @@ class Jitted(Generic[P, R]):
             self._traces.add(signature, trace, outdated)
             numbers = trace.numbers(arguments)
             assert numbers is not None
-        result: R = trace.call(arguments, numbers)
+        result: R = trace.call(self.__wrapped__, arguments, numbers)
         return result
 
     def _inline(self, tape: TracingTape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
         """Inside another trace, its ops are simply part of that."""
         leaves: list[Any] = []
         structure = _trees.flatten((args, kwargs), leaves)
-        if any(map(is_host_array, leaves)):
-            arrays = [_record.upload(host_array(x), None, tape.root.device) if is_host_array(x) else x for x in leaves]
-            args, kwargs = _trees.unflatten(structure, iter(arrays))
+        uploads = []
+        for i, leaf in enumerate(leaves):
+            if is_host_array(leaf):
+                leaves[i] = _record.upload(host_array(leaf), None, tape.root.device)
+                leaves[i]._cell.origin = _origin(leaf)
+                uploads.append(leaves[i]._cell)
+        if uploads:  # it then gets copies of the containers
+            result: R = _called(self.__wrapped__, structure, leaves)
+            _check_unwritten(uploads, tape)
+            return result
         return self.__wrapped__(*args, **kwargs)
 
 

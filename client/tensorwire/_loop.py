@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorwire_schemas.arithmetic import calculate
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, INT64, promote
-from tensorwire_schemas.errors import ArgumentError, DTypeError, LimitError, ShapeError, TracingError, quoted
+from tensorwire_schemas.errors import (
+    ArgumentError,
+    DTypeError,
+    LimitError,
+    ShapeError,
+    TensorwireError,
+    TracingError,
+    quoted,
+)
 from tensorwire_schemas.layout import checked_size
 from tensorwire_schemas.limits import MAX_ITERATIONS
 from tensorwire_schemas.program import Loop
@@ -19,7 +30,7 @@ from ._arguments import integer
 from ._array import LazyBuffer
 from ._jit import Jitted
 from ._record import Cell
-from ._tracers import example, is_number, tracing_tape
+from ._tracers import Scalar, example, is_number, tracing_tape, varies
 from ._tracing import TracingTape, is_host_array
 
 Body = Callable[[int, Any], tuple[Any, Any]]
@@ -47,7 +58,7 @@ def loop(count: int, body: Body, state: Any = None, *, until: Until = None) -> L
     if not 0 <= count <= MAX_ITERATIONS:
         raise (ArgumentError if count < 0 else LimitError)(f"a loop has 0 to {MAX_ITERATIONS} iterations, not {count}")
     if tracing_tape() is None:
-        return Jitted(lambda: _loop(count, body, state, until))()
+        return Jitted(functools.partial(_loop, count, body, state, until))()
     return _loop(count, body, state, until)
 
 
@@ -57,10 +68,12 @@ class _Tree:
     def __init__(self, tree: Any, tape: TracingTape) -> None:
         self.leaves: list[Any] = []
         self.structure = _trees.flatten(tree, self.leaves)
+        self.uploads: list[Cell] = []
         for i, leaf in enumerate(self.leaves):
             if is_number(leaf) or is_host_array(leaf):
                 self.leaves[i] = _creation.asarray(leaf, device=tape.root.device)
                 self.leaves[i]._cell.origin = "element" if is_number(leaf) or isinstance(leaf, np.generic) else "value"
+                self.uploads.append(self.leaves[i]._cell)
         self.arrays: list[LazyBuffer] = [leaf for leaf in self.leaves if type(leaf) is LazyBuffer]
 
     def holding(self, arrays: list[LazyBuffer]) -> Any:
@@ -127,7 +140,31 @@ class _Body:
             unchanged = [i for i, x in enumerate(before) if after[i] is x and x._cell not in tape.written]
             closure = [*tape.cells][len(before) :]
             self.written = {cell: tape.written[cell] for cell in closure if cell in tape.written}
-            _check_apart([outer.resolved(x._cell) for x in first], self.in_place, unchanged, closure, self.written)
+            operands = {*following, *results, *[i for node in tape.nodes if len(node) > 1 for i in node[1]]}
+            used = [cell for cell, leaf in tape.cells.items() if leaf in operands or cell in tape.written]
+            cells = [[tape.resolved(x._cell) for x in arrays] for arrays in (first, before, after)]
+            _check_apart(count, cells[0], cells[1], cells[2], used, tape)
+            for i, x in enumerate(before):
+                if x._cell in tape.written and (i in self.replaced or first[i]._cell in state.uploads):
+                    raise TracingError(
+                        "a loop's body writes to an array of its state that it does not hand on in the same place, or "
+                        "that is NumPy's, so the caller's array would not change; write to a .copy() of it"
+                    )
+            _check_steps(
+                tape, index, [*range(1, min(count, 4)), *range(4, count)[-1:]] if until is None else range(1, count)[:1]
+            )
+
+            self.aliases: dict[int, LazyBuffer | int | None] = {}
+            """For state that ends on shared memory: an array from outside, another place in the state, or None."""
+            for i in self.replaced:
+                x, cell = after[i], cells[2][i]
+                owner = min([j for j, each in enumerate(cells[2]) if each is cell], key=self.replaced.__contains__)
+                if cell in closure and not varies(x.layout().offset):
+                    self.aliases[i] = x
+                elif (cell in closure or owner != i) and not x._is_scalar():
+                    self.aliases[i] = owner if x is after[owner] and owner != i else None
+                    if self.aliases[i] is None and owner in self.replaced and cell not in closure:
+                        self.aliases[owner] = None
 
             carried, read = [*self.replaced, *self.in_place], [cell for cell in closure if cell not in self.written]
             arguments = {
@@ -168,19 +205,56 @@ def _loop(count: int, function: Body, first: Any, until: Until) -> LoopResult:
             _record.write(last[i], outer.new(last[i]._spec, "value", next(results)))
     for cell, origin in body.written.items():
         outer.assign(cell, next(results), origin)
+    for i, alias in body.aliases.items():
+        if alias is None:  # it is a copy, and a write to it would not reach the array that it is a view of
+            last[i]._frozen = True
+        else:
+            last[i] = last[alias] if isinstance(alias, int) else alias
     stacks = [outer.new(spec, "stack", next(results)) for spec in specs]
     return LoopResult(state.holding(last), body.output.holding(stacks), outer.new(_STEPS, "element", next(results)))
 
 
 def _check_apart(
-    cells: list[Cell], in_place: list[int], unchanged: list[int], closure: list[Cell], written: dict[Cell, str]
+    count: int, first: list[Cell], before: list[Cell], after: list[Cell], used: list[Cell], tape: TracingTape
 ) -> None:
-    """The body sees each array of the state apart from all others, so no write may need to reach it by another way."""
-    handed_on = [cells[i] for i in in_place + unchanged]
-    if any([handed_on.count(cells[i]) > 1 or cells[i] in closure for i in in_place]) or any(
-        [cells[i] in written for i in unchanged]
-    ):
-        raise TracingError(
-            "a loop's body writes to memory that an array of its state shares with another array that it uses; "
-            "let the body close over them, and leave them out of the state"
-        )
+    """The body sees each array of the state apart from all others, so no write may need to reach it by another way.
+
+    This follows whose memory each array of the state would have in Python, from one iteration to the next.
+    """
+    written, seen = [cell for cell in used if cell in tape.written], set()
+    held: list[Hashable] = [*first]
+    for _ in range(count if written else 0):
+        memory = dict(zip(before, held))
+        users = Counter([memory.get(cell, cell) for cell in used])
+        if any([users[memory.get(cell, cell)] > 1 for cell in written]):
+            raise TracingError(
+                "a loop's body writes to memory that an array of its state shares with another array that it uses, "
+                "at first or once the body has returned it; give the state a .copy(), or let the body close over "
+                "the arrays and leave them out of the state"
+            )
+        following = [memory.get(cell, cell) for cell in after]
+        # What the body made is not what it will make next time, and is known by the first place that holds it.
+        held = [x if x in tape.cells or x in first else following.index(x) for x in following]
+        if tuple(held) in seen:
+            return
+        seen.add(tuple(held))
+
+
+def _check_steps(tape: TracingTape, index: Scalar, values: Iterable[int]) -> None:
+    """Tries the body's arithmetic on other indices, for a shape or a type that would change with them."""
+    for value in values:
+        known: dict[int, Any] = {id(index): value}
+        for result, name, operands in tape.varying:
+            numbers = [known.get(id(x), example(x)) for x in operands]
+            try:
+                known[id(result)] = calculate(name, type(result.value).__name__, numbers)
+            except TensorwireError as error:
+                resized = name == "slice" and numbers[1] - numbers[0] != example(operands[1]) - example(operands[0])
+                if resized or name == "expect":
+                    raise TracingError(
+                        f"at the loop's index {value}, {error}. Keep the length fixed and use a mask, "
+                        "as in `tw.where(tw.arange(len(x)) <= i, x, 0)` for `x[: i + 1]`."
+                    ) from None
+                if name == "pow" and type(result.value) is int and numbers[1] < 0:
+                    raise TracingError(f"at the loop's index {value}, {error}") from None
+                break  # it is out of range, which ends the loop if it gets that far

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
-from collections.abc import Callable
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.dtypes import NAMES, as_dtype
+from tensorwire_schemas.dtypes import NAMES, Array, as_dtype
 from tensorwire_schemas.errors import ArgumentError, DTypeError, TensorwireError, TracingError, quoted
 from tensorwire_schemas.program import NamedProgram, Parameter, TensorType
 
 from . import _creation, _record, _trees
 from ._arguments import host_array
 from ._array import LazyBuffer
-from ._jit import Jitted, run_traced
+from ._jit import MAX_TRACES, Jitted, run_traced
+from ._reach import Reach
 from ._tracers import example, is_number, refuse_while_tracing, tracing_tape
 from ._tracing import TracingTape, is_host_array, uploaded
 
@@ -31,16 +36,35 @@ def _spec(x: Any) -> Spec:
     return Spec(as_dtype(array.dtype), array.shape)
 
 
-def _leaf_names(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
-    """A name for each leaf of the arguments, which begins with its parameter's."""
+def _checked_names(names: Iterable[str], what: str) -> list[str]:
+    counts = Counter(names)
+    for name, count in counts.items():
+        if count > 1:
+            raise ArgumentError(f"{count} of the program's {what} have the name {quoted(name)}; change a key")
+        if name.encode(errors="replace").decode() != name:
+            raise ArgumentError(f"the name {quoted(name)} among the program's {what} is not valid Unicode")
+    return [*counts]
+
+
+def _is_input(leaf: object) -> bool:
+    return type(leaf) is LazyBuffer or is_host_array(leaf) or (type(leaf) is not bool and is_number(leaf))
+
+
+def _named(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """A name for each leaf of the arguments, and the parameters that come before the first that is fixed."""
     try:
         parameters = [*inspect.signature(function).parameters.values()]
     except (TypeError, ValueError):
         parameters = []
     named = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     keys = [named[i] if i < len(named) else str(i) for i in range(len(args))]
-    pairs = [*zip(keys, args), *kwargs.items()]
-    return [name for key, value in pairs for name in _trees.names(_trees.flatten(value, []), key)]
+    names, open_keys = [], set()
+    for key, value in [*zip(keys, args), *kwargs.items()]:
+        leaves: list[Any] = []
+        names += _trees.names(_trees.flatten(value, leaves), key)
+        if any(map(_is_input, leaves)):
+            open_keys.add(key)
+    return names, [*itertools.takewhile(open_keys.__contains__, keys + named[len(keys) :])]
 
 
 def save(
@@ -49,17 +73,22 @@ def save(
     refuse_while_tracing("save a program")
     if not callable(function):
         raise DTypeError(f"expected a function, not {quoted(function)}")
-    leaves: list[Any] = []
-    structure = _trees.flatten((args, kwargs), leaves)
-    parameters, arguments = [], []
-    with TracingTape() as tape:
+    examples: list[Any] = []
+    structure = _trees.flatten((args, kwargs), examples)
+    names, positional = _named(function, args, kwargs)
+    _checked_names([key for key, leaf in zip(names, examples) if _is_input(leaf)], "inputs")
+    parameters = []
+
+    def record(tape: TracingTape) -> tuple[bytes, _trees.Structure, list[_record.Cell], dict[_record.Cell, Array]]:
+        leaves, arguments = examples.copy(), []
         tape.settle(device)
-        for i, (leaf, key) in enumerate(zip(leaves, _leaf_names(function, args, kwargs))):
+        for i, (leaf, key) in enumerate(zip(leaves, names)):
             if type(leaf) is LazyBuffer or is_host_array(leaf):
                 leaves[i] = tape.argument(_spec(leaf), "value")
                 parameters.append(Parameter(name=key, type=_type(leaves[i]._spec)))
-            elif type(leaf) is not bool and is_number(leaf):
+            elif _is_input(leaf):
                 leaves[i] = tape.scalar(leaf)
+                leaves[i].inputs = (key,)
                 parameters.append(Parameter(name=key, type=leaves[i].kind))
             else:
                 continue
@@ -71,13 +100,15 @@ def save(
         if not results or not all([type(x) is LazyBuffer or is_number(x) or is_host_array(x) for x in results]):
             raise DTypeError("a named program must return an array, or a container that holds only arrays and numbers")
         outputs = [tape.position(_creation.asarray(x, device=device)) for x in results]
-        hidden, constants = [*tape.cells][given:], tape.constants
+        hidden = [*tape.cells][given:]
         program = tape.program(arguments + [tape.cells[cell] for cell in hidden], outputs)
+        return program, returned, hidden, tape.constants
+
+    program, returned, hidden, constants = TracingTape().run(record, Reach([function, *examples]))
+    outputs = _checked_names(_trees.names(returned, "" if returned else "result"), "results")
     values = [LazyBuffer(cell, cell.spec).copy() for cell in uploaded(hidden, constants, device)]
     parameters += [Parameter(name=None, type=_type(x._spec), tensor=i) for i, x in enumerate(values)]
-    stored = NamedProgram(
-        program=program, parameters=parameters, outputs=_trees.names(returned, "" if returned else "result")
-    )
+    stored = NamedProgram(program=program, parameters=parameters, outputs=outputs, positional=positional)
     if returned is None or (returned.kind in (tuple, list) and not any(returned.children)):
         stored.returns = "tuple" if returned else "array"
     device._link.flush()
@@ -108,13 +139,21 @@ class Program:
         """The names of the arrays and numbers that it takes."""
         self.outputs = stored.outputs
         self._stored = stored
-        self._positional = [*dict.fromkeys([key.partition(".")[0] for key in self.inputs])]
+        keys = [key.partition(".")[0] for key in self.inputs] if stored.positional is None else stored.positional
+        self._positional = [*dict.fromkeys(keys)]
         remaining = iter(tensors)
         defaults = [p.number if p.required or p.number is not None else next(remaining) for p in stored.parameters]
 
+        @functools.lru_cache(maxsize=MAX_TRACES)
+        def infer(types: tuple[Any, ...]) -> Any:
+            try:
+                return device._link.ask({"type": "infer_program", "program": stored.program, "operands": types})
+            except TensorwireError as error:
+                raise error.at(stored.ids.get(str(error.node))) from None
+
         def record(given: dict[str, Any]) -> list[LazyBuffer]:
             operands = [given.get(p.name or "", default) for p, default in zip(stored.parameters, defaults)]
-            return _record_call(device, stored, operands)
+            return _record_call(device, stored, operands, infer)
 
         self._record = Jitted(record)
 
@@ -125,16 +164,19 @@ class Program:
         """Gives an array or a tuple of them if the saved function did, and otherwise a dict."""
         positional, inputs = dict(zip(self._positional, args)), self._stored.inputs
         if len(args) > len(positional) or not positional.keys().isdisjoint(kwargs):
-            raise ArgumentError(f"{self!r} takes each of {self._positional} once")
-        given: dict[str, Any] = {}
+            raise ArgumentError(f"{self!r} takes each input once, and only {self._positional} by position")
+        pairs: list[tuple[str, Any]] = []
         for key, value in (positional | kwargs).items():
             leaves: list[Any] = []
             structure = None if key in inputs else _trees.flatten(value, leaves)
-            given.update(zip(_trees.names(structure, key), [value] if key in inputs else leaves))
+            pairs += zip(_trees.names(structure, key), [value] if key in inputs else leaves)
+        if len(given := dict(pairs)) < len(pairs):
+            _checked_names([key for key, _ in pairs], "inputs")
         self._stored.check_names(given)
         for key, value in given.items():
             if isinstance(wanted := inputs[key].type, TensorType) and not hasattr(value, "dtype"):
-                given[key] = _creation.asarray(value, wanted.dtype, device=self.device)
+                with _blaming(key):
+                    given[key] = _creation.asarray(value, wanted.dtype, device=self.device)
             elif isinstance(wanted, str) and is_host_array(value) and not value.shape:
                 given[key] = value.item()
         results = self._record(given)
@@ -143,7 +185,17 @@ class Program:
         return results[0] if self._stored.returns == "array" else tuple(results)
 
 
-def _record_call(device: Device, stored: NamedProgram, operands: list[Any]) -> list[LazyBuffer]:
+@contextlib.contextmanager
+def _blaming(name: str | None) -> Iterator[None]:
+    try:
+        yield
+    except TensorwireError as error:
+        raise error.at(name, f"the input {quoted(name)}") from None
+
+
+def _record_call(
+    device: Device, stored: NamedProgram, operands: list[Any], infer: Callable[[tuple[Any, ...]], Any]
+) -> list[LazyBuffer]:
     tape = tracing_tape()
     assert tape is not None
     tape.settle(device)
@@ -151,14 +203,12 @@ def _record_call(device: Device, stored: NamedProgram, operands: list[Any]) -> l
     for i, (parameter, x) in enumerate(zip(stored.parameters, operands)):
         if type(x) is not LazyBuffer and not is_number(x):
             raise DTypeError(f"the input {quoted(parameter.name)} is {quoted(x)}, not an array or a number")
-        parameter.check(x._spec if type(x) is LazyBuffer else example(x))
+        with _blaming(parameter.name):
+            parameter.check(x._spec if type(x) is LazyBuffer else example(x))
         types.append((NAMES[x.dtype], x.shape) if type(x) is LazyBuffer else parameter.type)
         if parameter.type == "float":
             operands[i] = x * 1.0
-    try:
-        results = device._link.ask({"type": "infer_program", "program": stored.program, "operands": tuple(types)})
-    except TensorwireError as error:
-        raise error.at(stored.ids.get(str(error.node))) from None
+    results = infer(tuple(types))
     tape.size += len(stored.program) // 32
     nodes = tape.results(("call", [*map(tape.position, operands)], {"body": stored.program}), len(results))
     return [tape.new(Spec(as_dtype(dtype), shape), "value", node) for (dtype, shape), node in zip(results, nodes)]

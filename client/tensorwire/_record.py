@@ -61,7 +61,10 @@ class Cell:
         """The op that gave its present value."""
 
     def __del__(self) -> None:
-        self.device._link.freed.append(self.handle)
+        try:
+            self.device._link.freed.append(self.handle)
+        except AttributeError:  # Ctrl-C came while it was being made
+            return
 
 
 def common_device(operands: Sequence[object], device: "Device | None" = None) -> "Device":
@@ -199,7 +202,10 @@ def slot(bundle: "LazyBuffer", place: OutputView) -> "LazyBuffer":
 def write(target: "LazyBuffer", values: Any, origin: str = "update") -> None:
     """Writes to all of `target`, and so to every view that shares those elements."""
     if target._frozen:
-        raise ArgumentError("a broadcast view, or a view of one, is read-only; write to a copy")
+        raise ArgumentError(
+            "a broadcast view, a loop's last state that stands for a view, or a view of either is read-only; "
+            "write to a copy"
+        )
     cell, dtype, layout = target._cell, target.dtype, target.layout()
     _, (values,), (kind,) = _prepare([values], cell.device)
     signature = infer("update", tuple(region(cell.spec, dtype, layout).items()), cell.spec, kind, "int")

@@ -1,5 +1,6 @@
 """The ops that a client has recorded and not yet sent."""
 
+import contextlib
 import copy
 import math
 import weakref
@@ -45,7 +46,8 @@ class StoredProgram:
         """By a node's path."""
 
     def __del__(self) -> None:
-        self._freed.append(self.handle)
+        with contextlib.suppress(AttributeError):  # Ctrl-C came while it was being made
+            self._freed.append(self.handle)
 
 
 class Calls:

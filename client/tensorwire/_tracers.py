@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorwire_schemas.errors import TensorwireError, TracingError
+from tensorwire_schemas.ops import OPS
 
 from . import _trees
 
@@ -21,6 +22,8 @@ TRACING: dict[int, TracingTape] = {}
 """The innermost tape of each thread that is tracing. While it is empty, nothing else need be asked."""
 
 _NEUTRAL = {"add": 0, "multiply": 1}
+_UFUNCS = {"power": "pow", "absolute": "abs", "left_shift": "bitwise_left_shift", "right_shift": "bitwise_right_shift"}
+"""NumPy's names for the ops that have another."""
 
 
 def tracing_tape() -> TracingTape | None:
@@ -71,11 +74,15 @@ def step(name: str, *operands: Any) -> Scalar:
     try:
         return max(tapes, key=lambda tape: tape.depth).step(name, operands)
     except TensorwireError:
-        # The function may catch this, and what it does next holds only for these numbers.
-        for operand in operands if name != "expect" else ():
-            if not varies(operand):
-                concrete(operand)
+        tie(operands if name != "expect" else ())
         raise
+
+
+def tie(numbers: Iterable[Any]) -> None:
+    """For numbers that cause an error. The function may catch it, and what it does next holds only for them."""
+    for number in numbers:
+        if not varies(number):
+            concrete(number)
 
 
 def holds_scalars(obj: object) -> bool:
@@ -90,6 +97,13 @@ def all_concrete(tree: Any) -> Any:
     return _trees.unflatten(_trees.flatten(tree, leaves), map(concrete, leaves))
 
 
+def _on_device(name: str, operands: Sequence[Any]) -> Any:
+    """NumPy cannot calculate with a loop's index, so the device does, and gives an array."""
+    from . import _record  # it needs this module
+
+    return _record.apply(name, operands)
+
+
 def _calculated(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     if all(map(is_number, operands)):
         first, last = operands[0], operands[-1]
@@ -100,6 +114,8 @@ def _calculated(name: str, function: Callable[..., Any], *operands: Any) -> Any:
         except TensorwireError:
             if any(map(varies, operands)):
                 raise
+    elif any(map(varies, operands)) and any([isinstance(x, np.generic | np.ndarray) for x in operands]):
+        return _on_device(name, operands)
     return function(*map(concrete, operands))  # Python's own result, or its own error
 
 
@@ -131,13 +147,15 @@ class Scalar:
     trace then serves only calls in which that number is the same.
     """
 
-    __slots__ = ("place", "tape", "value")
+    __slots__ = ("inputs", "place", "tape", "value")
 
     def __init__(self, tape: TracingTape, place: int, value: float) -> None:
         self.tape = tape
         self.place = place
         """In the tape's list of numbers."""
         self.value = value
+        self.inputs: tuple[str, ...] = ()
+        """The inputs of a named program that it comes from."""
 
     # `isinstance` believes this. A real subclass of int would be read by C code with no one the wiser.
     @property  # type: ignore[misc]
@@ -194,6 +212,9 @@ class Scalar:
 
     # Given the numbers themselves, NumPy promotes them as weakly as it would have.
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        name = _UFUNCS.get(ufunc.__name__, ufunc.__name__)
+        if any(map(varies, inputs)) and method == "__call__" and not options and name in OPS:
+            return _on_device(name, inputs)
         return getattr(ufunc, method)(*map(concrete, inputs), **all_concrete(options))
 
     def __array_function__(self, function: Callable[..., Any], types: object, args: Any, kwargs: Any) -> Any:

@@ -6,16 +6,19 @@ It changes no real cell: it keeps its own node for the value of each, so other t
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Sequence
+import gc
+import math
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from tensorwire_schemas.arithmetic import Step, calculate, result_kind
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.dtypes import NAMES, Array, DType
-from tensorwire_schemas.errors import ArgumentError, LimitError, RangeError, TracingError
+from tensorwire_schemas.dtypes import INTEGERS, NAMES, Array, DType
+from tensorwire_schemas.errors import ArgumentError, LimitError, RangeError, TensorwireError, TracingError, quoted
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.limits import MAX_NODES, MAX_PROGRAM_BYTES, MAX_PROGRAM_DEPTH
 from tensorwire_schemas.ops import Signature
@@ -23,12 +26,16 @@ from tensorwire_schemas.ops import Signature
 from . import _device, _record
 from ._arguments import host_array
 from ._array import LazyBuffer
+from ._bindings import Source
+from ._reach import Reach
 from ._record import Cell
 from ._tape import Site, region
-from ._tracers import TRACING, Scalar, example, step, tracing_tape
+from ._tracers import TRACING, Scalar, example, step, tie, tracing_tape
 
 if TYPE_CHECKING:
     from ._device import Device
+
+Result = TypeVar("Result")
 
 _ARGUMENT = ("argument",)
 
@@ -50,7 +57,7 @@ class TracedCell(Cell):
 
 
 class TracingTape:
-    """Use it in a `with` block. One that is opened inside another is a loop's body, and reads the outer one's values.
+    """`run` the outermost. One that a `with` block opens inside it is a loop's body, and reads the outer values.
 
     With `replayed`, its numbers are left for the client to calculate at each call, and are the program's arguments.
     """
@@ -77,6 +84,8 @@ class TracingTape:
         """The numbers that it takes as arguments, with their leaves."""
         self.numbers: list[Any] = []
         self.steps: list[Step] = []
+        self.varying: list[tuple[Scalar, str, Sequence[Any]]] = []
+        """The steps that come from a loop's index, in it and in the loops inside it."""
         self._replayed = replayed
         self._known: dict[Hashable, Any] = {}
 
@@ -86,6 +95,8 @@ class TracingTape:
         self.pinned: set[Cell] = set()
         """The arguments' cells that the function also reaches by itself."""
         self.constants: dict[Cell, Array] = {}
+        self.sources: list[Source] = []
+        self._made: list[weakref.ref[Cell]] = []
         self._device: Device | None = None
         self._settled = False
 
@@ -97,12 +108,27 @@ class TracingTape:
     def __exit__(self, *exception: object) -> None:
         self.thread = None
         if self.parent is None:
-            del TRACING[get_ident()]
+            TRACING.pop(get_ident(), None)
         else:
             TRACING[get_ident()] = self.parent
         # Its cells and numbers refer to it, and such a cycle must not keep real arrays alive.
         self.values, self.cells, self.written, self.scalars, self._known = {}, {}, {}, [], {}
-        self.aliases, self.pinned, self.constants = {}, set(), {}
+        self.aliases, self.pinned, self.constants, self.varying = {}, set(), {}, []
+
+    def run(self, record: Callable[[Self], Result], before: Reach) -> Result:
+        """Opens it for `record`, which must keep no traced array. `before` is what the traced function reaches."""
+        try:
+            with self:
+                result = record(self)
+        except BaseException:
+            self.__exit__()  # Ctrl-C may have come within `__enter__` or `__exit__`
+            raise
+        for generation in (0, 1, 2):
+            if any([cell() is not None for cell in self._made]):
+                gc.collect(generation)  # only a cycle may be holding it
+        if kept := {cell for made in self._made if (cell := made()) is not None}:
+            raise _outlived(kept, before)
+        return result
 
     @property
     def root(self) -> TracingTape:
@@ -156,6 +182,7 @@ class TracingTape:
         """An array with a node's value."""
         cell = TracedCell(self, spec, origin)
         self.values[cell] = node
+        self.root._made.append(weakref.ref(cell))
         return LazyBuffer(cell, spec)
 
     def argument(self, spec: Spec, origin: str) -> LazyBuffer:
@@ -167,17 +194,24 @@ class TracingTape:
         """Data that the function uploads. It is sent once, and each call may write to a copy of its own."""
         self.prefer(device)
         stored = self.root.argument(spec, "value")
+        self.root._made.pop()  # the function never sees it
+        self.root.sources.append(Source(array))
         self.root.constants[stored._cell] = np.array(array, spec.dtype, order="C")
         return self.new(spec, "value", self.add(("copy", (self.value(stored._cell),))))
 
     def assembled(self, numbers: Any, dtype: DType | None, device: Device | None) -> LazyBuffer:
         """An array of a number, or of a flat list of them, that may change from call to call."""
         listed = type(numbers) in (list, tuple)
-        dtype = host_array([*map(example, numbers)] if listed else example(numbers), dtype).dtype
+        items = numbers if listed else [numbers]
+        try:
+            dtype = host_array([*map(example, items)] if listed else example(numbers), dtype).dtype
+        except TensorwireError:
+            tie(items)
+            raise
+        if dtype in INTEGERS:  # NumPy makes an int of a float, which must then fit
+            items = [math.trunc(x) if isinstance(x, float) else x for x in items]
         params = {"shape": (), "dtype": NAMES[dtype]}
-        parts = [
-            _record.apply("full", (x,), params, device or self.root.device) for x in (numbers if listed else [numbers])
-        ]
+        parts = [_record.apply("full", (x,), params, device or self.root.device) for x in items]
         return _record.apply("stack", parts, {"axis": 0}) if listed else parts[0]
 
     def resolved(self, cell: Cell) -> Cell:
@@ -279,8 +313,16 @@ class TracingTape:
                 places = [(x if type(x) is Scalar else self._scalar(x)).place for x in operands]
                 self.steps.append(Step(result.place, name, kind, places))
             else:
-                node = "number", [*map(self.number, operands)], {"op": name}
+                result.inputs = tuple(sorted({key for x in operands if type(x) is Scalar for key in x.inputs}))
+                params = {"op": name}
+                if result.inputs:
+                    params["about"] = f"the input {' or '.join(map(quoted, result.inputs))}"
+                node = "number", [*map(self.number, operands)], params
                 self._once((self.depth, result.place), node, _record.site())
+                tape = self
+                while tape.parent is not None:
+                    tape.varying.append((result, name, operands))
+                    tape = tape.parent
         scalar: Scalar = self._known[key]
         return scalar
 
@@ -292,6 +334,21 @@ class TracingTape:
         if len(program) > MAX_PROGRAM_BYTES:
             raise LimitError(f"a program may have {MAX_PROGRAM_BYTES} bytes, not {len(program)}")
         return program
+
+
+def _outlived(cells: set[Cell], before: Reach) -> TracingError:
+    """Also takes the arrays out of the objects that hold them, where it finds those."""
+    now, where = Reach(before.found[0].thing), ""
+    for place in now.arrays:
+        if getattr(now.found[place].thing, "_cell", None) in cells:
+            before.restore(now, place)
+            if isinstance(key := now.found[place].step[1], str):
+                where = f" in {quoted(key)}"
+    return TracingError(
+        f"a traced function kept an array{where} that has no value outside it, as its Python runs once and not at each "
+        "call. Create such an array before the first call and update it with `array[...] = value`, or return it, "
+        "alone or in a tuple, list, dict or dataclass."
+    )
 
 
 def is_host_array(leaf: object) -> bool:

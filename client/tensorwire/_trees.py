@@ -1,16 +1,21 @@
-"""Nested tuples, lists, dicts, namedtuples and dataclasses, taken apart and put together again."""
+"""Nested tuples, lists, dicts, namedtuples, dataclasses and slices, taken apart and put together again."""
 
 import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from tensorwire_schemas.errors import LimitError
 
 MAX_DEPTH = 64
 
 _DICTS = (dict, OrderedDict, defaultdict)
-_LEAVES: set[type] = {int, float, bool, str, type(None)}
+_PLAIN: set[type] = {int, bool, str, type(None)}
+_LEAVES = _PLAIN | {float}
+_INEXACT = float, complex, np.inexact, Decimal
 
 
 class Branch(NamedTuple):
@@ -20,21 +25,37 @@ class Branch(NamedTuple):
     children: tuple["Structure", ...]
     factory: Any = None
     """A defaultdict's."""
+    exact_keys: Hashable = None
 
 
 Structure: TypeAlias = Branch | None
 """None stands for a leaf: anything that is not one of those containers."""
 
 
-def flatten(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
-    """Adds the tree's leaves to the list."""
-    kind, keys, factory = type(tree), None, None
+def exact(value: Any) -> tuple[Any, ...]:
+    """A key that tells apart values which are equal but act differently, such as 1 and 1.0, or 0.0 and -0.0."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return kind, value
+    if issubclass(kind, tuple | frozenset):
+        return kind, value, tuple(map(exact, value))
+    return kind, repr(value) if issubclass(kind, _INEXACT) else value
+
+
+def flatten(tree: Any, leaves: list[Any], depth: int = 0, whole: object = None) -> Structure:
+    """Adds the tree's leaves to the list. `whole` is a leaf even if it is a dataclass."""
+    kind, keys, factory, exact_keys = type(tree), None, None, None
     if kind is tuple or kind is list:
         children = tree
     elif kind in _DICTS:
         keys, children, factory = tuple(tree), tree.values(), getattr(tree, "default_factory", None)
-    elif kind in _LEAVES or not (
-        hasattr(kind, "__dataclass_fields__") or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+        exact_keys = keys and tuple(map(exact, keys))
+    elif kind is slice:
+        children = tree.start, tree.stop, tree.step
+    elif (
+        kind in _LEAVES
+        or tree is whole
+        or not (hasattr(kind, "__dataclass_fields__") or (issubclass(kind, tuple) and hasattr(kind, "_make")))
     ):
         leaves.append(tree)
         return None
@@ -46,14 +67,18 @@ def flatten(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
         children = [getattr(tree, key) for key in keys]
     if depth == MAX_DEPTH:
         raise LimitError(f"containers may be nested {MAX_DEPTH} deep, and may not hold themselves")
-    return Branch(kind, keys, tuple([flatten(child, leaves, depth + 1) for child in children]), factory)
+    return Branch(
+        kind, keys, tuple([flatten(child, leaves, depth + 1, whole) for child in children]), factory, exact_keys
+    )
 
 
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
-    kind, keys, branches, factory = structure
+    kind, keys, branches, factory, _ = structure
     children = [unflatten(branch, leaves) for branch in branches]
+    if kind is slice:
+        return slice(*children)
     if keys is None:
         return kind(children) if kind is tuple or kind is list else kind._make(children)
     if kind in _DICTS:
@@ -68,6 +93,7 @@ def names(structure: Structure, prefix: str = "") -> list[str]:
     """A name for each leaf: the keys, fields and positions that lead to it, joined by dots."""
     if structure is None:
         return [prefix]
-    keys = structure.keys or getattr(structure.kind, "_fields", None) or range(len(structure.children))
+    fields = ("start", "stop", "step") if structure.kind is slice else getattr(structure.kind, "_fields", None)
+    keys = structure.keys or fields or range(len(structure.children))
     dot = "." if prefix else ""
     return [name for key, child in zip(keys, structure.children) for name in names(child, f"{prefix}{dot}{key}")]

@@ -18,7 +18,10 @@ _LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
 def _power(base: Any, exponent: Any) -> Any:
     if not isinstance(base, float) and not isinstance(exponent, float):
         if exponent < 0:
-            raise ArgumentError(f"integers cannot be raised to a negative power, such as {exponent}")
+            raise ArgumentError(
+                f"integers cannot be raised to a negative power, such as {exponent}; "
+                "make the base a float, as in 10.0**-i"
+            )
         if abs(base) > 1 and exponent > 64:
             raise OverflowError
     return base**exponent
@@ -53,7 +56,8 @@ def _within(value: int, low: int, high: int) -> int:
 def _expect(value: Number, traced: Number) -> Number:
     # Only the text tells that NaN is NaN, and that 0.0 is not -0.0.
     if repr(value) != repr(traced) if isinstance(value, float) else value != traced:
-        raise ArgumentError(f"a number is {value}, but the program was traced with {traced} and holds only for that")
+        what = "a condition" if isinstance(value, bool) else "a number"
+        raise ArgumentError(f"{what} is {value}, but the program was traced with {traced} and holds only for that")
     return value
 
 
@@ -138,12 +142,14 @@ class Step(NamedTuple):
     name: str
     kind: str
     operands: Sequence[int]
+    about: str = ""
+    """What its error begins with."""
 
 
 def replay(steps: Sequence[Step], values: list[Any]) -> None:
     """An error's `node` is the place of the step at fault."""
-    for place, name, kind, operands in steps:
+    for place, name, kind, operands, about in steps:
         try:
             values[place] = calculate(name, kind, [values[i] for i in operands])
         except TensorwireError as error:
-            raise error.at(place) from None
+            raise error.at(place, about) from None

@@ -5,7 +5,7 @@ the graph of a request that lists programs:
 
     argument (index)       one of the program's arguments: a tensor or a plain number
     const (value)          a plain number
-    number x... (op)       one of `arithmetic.OPERATIONS` on plain numbers
+    number x... (op)       one of `arithmetic.OPERATIONS` on plain numbers; its errors begin with `about`, if given
     call x... (program)    in a request: the stored program with that digest, as if its nodes stood here
     call x... (body)       the given program, run apart from the nodes around it
     loop x... (body, ...)  the given program, run again and again
@@ -101,6 +101,7 @@ class NamedProgram(_Strict):
     parameters: list[Parameter]
     outputs: list[str] = Field(description="A name for each result.")
     returns: Literal["array", "tuple", "dict"] = Field(default="dict", description="How Python hands the results back.")
+    positional: list[str] | None = Field(default=None, description="What Python may pass by position; by default, all.")
     ids: dict[str, str] = Field(default={}, description="By a node's path, the id that a REST caller gave it.")
 
     @property

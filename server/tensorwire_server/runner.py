@@ -20,7 +20,7 @@ from tensorwire_schemas.program import Loop
 from . import script as scripts
 from .cache import Cache
 from .engine import NOTHING, Call, Engine, Outcome
-from .executor import Job
+from .executor import BRIEF, Job
 from .memory import Failure, Tensor
 from .script import TENSOR, Nested, Path, Script, Segment, label
 
@@ -84,6 +84,8 @@ class _Run:
         except TensorwireError as error:
             raise error.at(label(script.paths[int(error.node or 0)])) from None
         for stage in script.stages:
+            if stage is not script.stages[0]:
+                yield BRIEF
             inputs = [values[i] for i in stage.inputs]
             given = [last and owned[i] for i, last in zip(stage.inputs, stage.last)]
             if type(stage) is Segment:

@@ -181,9 +181,11 @@ class _Writer:
                 elif op == "const":
                     place = self._constant(_param(node, "value", int | float), path)
                 elif op == "number":
-                    name = _param(node, "op", str)
+                    params = dict(node.params or {})
+                    about = str(params.pop("about", ""))[:200]
+                    name = _param(Node(op, (), params), "op", str)
                     place = self.place(result_kind(name, [self.kinds[i] for i in inputs]), path)
-                    self.steps.append(Step(place, name, self.kinds[place], inputs))
+                    self.steps.append(Step(place, name, self.kinds[place], inputs, about))
                 elif op == "call" and "program" in (node.params or ()):
                     if (program := programs.get(_param(node, "program", bytes))) is None:
                         raise GraphError("the request lists no stored program with that digest")
