@@ -17,7 +17,7 @@ from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.sockets import unpace_loopback
 from tensorwire_server.backends.cpu import CpuBackend
 from tensorwire_server.engine import Call, Engine
-from tensorwire_server.executor import BRIEF, BRIEF_SECONDS, Executor
+from tensorwire_server.executor import BRIEF, BRIEF_SECONDS, Executor, Lane
 from tensorwire_server.memory import Pool
 
 
@@ -67,7 +67,7 @@ def places(clock, *jobs):
         return seen
 
     async def main():
-        owner = Executor(SimpleNamespace(attach=lambda: None), print)
+        owner = Lane(Executor(SimpleNamespace(attach=lambda: None), print))
         return [await asyncio.gather(*[owner.run(job(stretches)) for stretches in jobs]) for _ in range(2)]
 
     first, second = asyncio.run(main())

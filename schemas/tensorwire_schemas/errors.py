@@ -144,6 +144,20 @@ class OutOfMemoryError(TensorwireError, MemoryError):
     code, status = "out_of_memory", 507
 
 
+class CancelledError(TensorwireError, RuntimeError):
+    """The work that would have made a value was interrupted."""
+
+    code, status = "cancelled", 409
+
+
+class TimeLimitError(TensorwireError, TimeoutError):
+    code, status = "time_limit", 422
+
+
+class ForbiddenError(TensorwireError, PermissionError):
+    code, status = "forbidden", 403
+
+
 class StorageError(TensorwireError, OSError):
     """A named tensor or program cannot be written to, or read from, the server's data folder."""
 

@@ -8,12 +8,12 @@ from typing import Literal
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, Array
-from tensorwire_schemas.errors import GraphError, OutOfMemoryError
+from tensorwire_schemas.errors import GraphError, OutOfMemoryError, TimeLimitError
 from tensorwire_schemas.graph import Expansion, Graph, encode_graph, expand
 from tensorwire_schemas.trace import Value
 
 from .cache import Cache
-from .compiler.plan import Compiler, Plan
+from .compiler.plan import Compiler, Plan, Stopped
 from .compiler.prepare import live
 from .executor import BRIEF_SECONDS, Job, briefly
 from .failures import Damage, Faults
@@ -86,20 +86,27 @@ class _Checked:
                 raise bound.error(ints[slot]).at(node)
 
 
+def _never() -> None:
+    return None
+
+
 class Engine:
     """Its generators belong to the executor, and pause before each long stretch of work."""
 
-    def __init__(self, pool: Pool, execution: Execution = "auto") -> None:
+    def __init__(
+        self, pool: Pool, execution: Execution = "auto", compiler: Compiler | None = None, stopped: Stopped = _never
+    ) -> None:
         self.pool = pool
-        self.compiler = Compiler(pool.backend)
+        self.compiler = compiler or Compiler(pool.backend)
         self.execution = execution
-        self.launched = 0
+        self.stopped = stopped
+        self.launched = self.compiled = 0
         self.plans: Cache[_Checked] = Cache(200_000)
         self._seen: Cache[bool] = Cache(4096)
 
     def run(self, call: Call) -> Job[Outcome]:
         """Raises if the call is invalid. A run-time error is instead left in the outputs that depend on it."""
-        damage = None
+        damage, stopped = None, self.stopped
         for tensor in call.inputs:
             if tensor.failure is not None:
                 yield None
@@ -113,7 +120,7 @@ class Engine:
             inputs, specs = call.inputs, []
             donated: list[bool] = []
             for tensor in inputs:
-                donated.append(call.dying[len(donated)] and tensor.block is not None and tensor.block.holders == 1)
+                donated.append(call.dying[len(donated)] and self.pool.may_overwrite(tensor))
                 specs.append(tensor.spec)
             key = call.graph, call.handles, *specs, *donated
             checked = self.plans.get(key)
@@ -123,7 +130,8 @@ class Engine:
             try:
                 if checked.plan is None and self._compiles(key, checked):
                     yield None
-                    checked.plan = yield from self.compiler.plan(checked.expansion, donated)
+                    checked.plan = yield from self._plan(checked.expansion, donated, stopped)
+                    self.compiled += checked.plan.compiled
                     self.plans.put(key, checked, len(checked.expansion.trace.values) + len(call.graph) // 64 + 32)
                 plan = checked.plan
                 if plan is None:
@@ -132,13 +140,15 @@ class Engine:
                 if plan.tiny:
                     outputs = plan.run_at_once(self.pool, inputs, call.ints, call.floats)
                 else:
-                    start, job = time.monotonic(), plan.run(self.pool, inputs, call.ints, call.floats)
+                    start, job = time.monotonic(), plan.run(self.pool, inputs, call.ints, call.floats, stopped)
                     outputs = yield from briefly(job) if checked.steady and checked.seconds < BRIEF_SECONDS else job
                     checked.seconds = time.monotonic() - start
                 self.launched += plan.launches
                 break
             except Faults as error:
-                faults = Faults(error.errors)  # without the traceback, which holds the run's memory
+                faults = Faults(error.errors, error.stopped)  # without the traceback, which holds the run's memory
+            if faults.stopped:
+                stopped = _never  # what is left is quick
             yield None
             damage = damage or Damage(Graph.decode(call.graph), inputs, call.request)
             damage.blame(faults, checked.expansion)
@@ -153,6 +163,17 @@ class Engine:
         graph = Graph.decode(call.graph)
         expansion = yield from briefly(expand(graph, call.handles, [tensor.spec for tensor in call.inputs]))
         return _Checked(graph, expansion)
+
+    def _plan(self, expansion: Expansion, donated: Sequence[bool], stopped: Stopped) -> Job[Plan]:
+        """A cancellation waits for the plan, which tells the quick steps from the long ones."""
+        job = self.compiler.plan(expansion, donated)
+        try:
+            while not isinstance(reason := stopped(), TimeLimitError):
+                yield next(job)
+        except StopIteration as stop:
+            plan: Plan = stop.value
+            return plan
+        raise Faults({value: reason for value in expansion.trace.values if value.inputs}, stopped=True)
 
     def _compiles(self, key: object, checked: _Checked) -> bool:
         if self.execution == "compiled" or not checked.steady:

@@ -3,17 +3,19 @@
 import asyncio
 import enum
 import logging
-import queue
+import math
 import threading
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from tensorwire_schemas.errors import DeviceError, TensorwireError
+from tensorwire_schemas.errors import CancelledError, DeviceError, TensorwireError, TimeLimitError
 from tensorwire_schemas.polling import Polling
 
 from .backends.base import Backend
+from .turns import Share, Turns
 
 log = logging.getLogger("tensorwire")
 
@@ -34,7 +36,8 @@ Before a stretch that is known to be short it yields `BRIEF`, and may then stay 
 
 BRIEF_SECONDS = 0.01
 """How long jobs may hold the event loop. Beside a longer job, two handovers between threads cost little."""
-_TURN_SECONDS = 0.005
+_TURN_SECONDS = 0.001
+"""How long a job may go on while others wait, if its stretches are shorter."""
 _POLL_SECONDS = 500e-6
 
 
@@ -59,22 +62,47 @@ def finish(job: Job[Result]) -> Result:
             return result
 
 
-class Executor:
-    """Call it only from the event loop, where it also reports."""
+def never() -> bool:
+    return False
 
-    def __init__(self, backend: Backend, on_device_error: Callable[[DeviceError], None]) -> None:
+
+@dataclass(slots=True)
+class _Task:
+    job: Job[Any]
+    done: Callable[[Any], None]
+    share: "Share[_Task]"
+    abandoned: Callable[[], bool]
+    seconds: float = 0
+    """Its time on the executor's thread."""
+
+
+class Executor:
+    """Call it only from the event loop, where it also reports. Jobs may call `stopped`."""
+
+    def __init__(
+        self, backend: Backend, on_device_error: Callable[[DeviceError], None], time_limit: float = math.inf
+    ) -> None:
         self.jobs = 0
         """How many are waiting or running on the thread."""
+        self.turns: Turns[_Task] = Turns()
         self._backend = backend
         self._on_device_error = on_device_error
+        self._time_limit = time_limit
         self._loop = asyncio.get_running_loop()
-        self._turns: queue.SimpleQueue[tuple[Job[Any], Callable[[Any], None]]] = queue.SimpleQueue()
         self._polling = Polling(_POLL_SECONDS)
         self._awake = False
         self._loop_due: float | None = None
+        self._current: _Task | None = None
         threading.Thread(target=self._work, name="executor", daemon=True).start()
 
-    def submit(self, job: Job[Result], done: Callable[[Result | TensorwireError], None]) -> None:
+    def submit(
+        self,
+        job: Job[Result],
+        done: Callable[[Result | TensorwireError], None],
+        share: Share[_Task],
+        abandoned: Callable[[], bool] = never,
+    ) -> None:
+        """`abandoned`, which any thread may call, says whether the job should stop as soon as it safely can."""
         waiting = None
         if not self.jobs:
             finished, waiting = self._advance(job)
@@ -83,15 +111,18 @@ class Executor:
             if finished:
                 return done(waiting)
         self.jobs += 1
-        self._enqueue(job, done, waiting)
+        self._enqueue(_Task(job, done, share, abandoned), waiting)
 
-    async def run(self, job: Job[Result]) -> Result:
-        future: asyncio.Future[Result | TensorwireError] = self._loop.create_future()
-        self.submit(job, lambda result: None if future.cancelled() else future.set_result(result))
-        result = await future
-        if isinstance(result, TensorwireError):
-            raise result.at(result.node)
-        return result
+    def stopped(self) -> TensorwireError | None:
+        """Why the running job should end early, if it should."""
+        if (task := self._current) is None:
+            return None
+        if task.seconds > self._time_limit:
+            return TimeLimitError(
+                f"the request has had the device for its limit of {self._time_limit:g} s; "
+                "read or realize a result now and then, or raise the server's --request-seconds"
+            )
+        return CancelledError("the request was cancelled") if task.abandoned() else None
 
     def stay_awake(self) -> None:
         """Keeps the event loop from sleeping for a moment, as a client's next bytes may be on their way."""
@@ -111,11 +142,11 @@ class Executor:
             self._loop.call_soon(setattr, self, "_loop_due", None)
         return time.monotonic() < self._loop_due
 
-    def _enqueue(self, job: Job[Any], done: Callable[[Any], None], waiting: object) -> None:
+    def _enqueue(self, task: _Task, waiting: object) -> None:
         if isinstance(waiting, Future):
-            waiting.add_done_callback(lambda _: self._turns.put((job, done)))
+            waiting.add_done_callback(lambda _: self.turns.put(task.share, task))
         else:
-            self._turns.put((job, done))
+            self.turns.put(task.share, task)
 
     def _advance(self, job: Job[Any]) -> tuple[bool, Any]:
         """Runs a job to its next pause. Gives whether it has ended, and its result, error or pause."""
@@ -134,20 +165,57 @@ class Executor:
     def _work(self) -> None:
         self._backend.attach()
         while True:
-            self._take_turn(*self._turns.get())
+            self._take_turn(self.turns.get())
 
-    def _take_turn(self, job: Job[Any], done: Callable[[Any], None]) -> None:
-        deadline = time.monotonic() + _TURN_SECONDS
+    def _take_turn(self, task: _Task) -> None:
+        self._current, contended = task, 0.0
         while True:
-            finished, value = self._advance(job)
-            if finished:
-                if not self._loop.is_closed():
-                    self._loop.call_soon_threadsafe(self._report, done, [value])
-                return
-            if isinstance(value, Future) or (not self._turns.empty() and time.monotonic() > deadline):
-                return self._enqueue(job, done, value)
+            start = time.monotonic()
+            finished, value = self._advance(task.job)
+            task.seconds += (spent := time.monotonic() - start)
+            contended += spent if self.turns else 0  # time that nobody else wanted is not held against it
+            if finished or isinstance(value, Future) or contended > _TURN_SECONDS:
+                break
+        self._current = None
+        self.turns.charge(task.share, contended)
+        if not finished:
+            self._enqueue(task, value)
+        elif not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._report, task.done, [value])
 
     def _report(self, done: Callable[[Any], None], result: list[Any]) -> None:
         self.jobs -= 1
         done(result.pop())
         self.stay_awake()
+
+
+class Lane:
+    """A tenant's way to the executor."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.submit, self.stay_awake = executor.submit, executor.stay_awake
+        self._share = Share(executor.turns.root)
+        self._rest = self.client()
+        self._epoch = 0
+
+    def client(self) -> Share[_Task]:
+        """A part of the tenant's share, equal to that of its other clients. All its REST callers are one."""
+        return Share(self._share)
+
+    def abandon(self) -> None:
+        """Stops the jobs that `run` has started."""
+        self._epoch += 1
+
+    async def run(self, job: Job[Result], abandoned: Callable[[], bool] = never) -> Result:
+        future: asyncio.Future[Result | TensorwireError] = asyncio.get_running_loop().create_future()
+        epoch = self._epoch
+        self.submit(
+            job,
+            lambda result: None if future.cancelled() else future.set_result(result),
+            self._rest,
+            lambda: future.cancelled() or epoch != self._epoch or abandoned(),
+        )
+        result = await future
+        if isinstance(result, TensorwireError):
+            raise result.at(result.node)
+        return result

@@ -20,8 +20,10 @@ _NOTHING = Node("iota", (), {"size": 0})
 class Faults(Exception):
     """Primitives that cannot be computed."""
 
-    def __init__(self, errors: Errors) -> None:
+    def __init__(self, errors: Errors, stopped: bool = False) -> None:
         self.errors = errors
+        self.stopped = stopped
+        """Whether they are at fault for their time. Then none of them may run, whatever becomes of its operands."""
 
 
 def fault(check: Value, found: int, kind: int = 0) -> TensorwireError:
@@ -62,11 +64,11 @@ class Damage:
                 if operand in reached:
                     reached.setdefault(value, reached[operand])
         before = self.graph.nodes
-        self._prune({i: reached[value] for i, value in enumerate(expansion.nodes) if value in reached})
+        self._prune({i: reached[value] for i, value in enumerate(expansion.nodes) if value in reached}, faults.stopped)
         if self.graph.nodes == before:
             raise next(iter(faults.errors.values()))
 
-    def _prune(self, errors: dict[int, TensorwireError]) -> None:
+    def _prune(self, errors: dict[int, TensorwireError], every: bool = False) -> None:
         nodes, lost, unwritten, stale = list(self.graph.nodes), self._lost, self._unwritten, self._stale
         for position, (op, inputs, _) in enumerate(nodes):
             writes = op == "update" or (op == "copy" and position in unwritten)
@@ -75,7 +77,8 @@ class Damage:
             earlier = None if target is None else unwritten.get(target) or stale.get(target)
             failure = next((lost[i] for i in needed if i in lost), None)
             doubt = next((f for i in needed if (f := unwritten.get(i) or stale.get(i)) and f is not earlier), None)
-            if failure is None and position in errors and op not in SCALARS and errors.keys().isdisjoint(inputs):
+            at_fault = position in errors and op not in SCALARS and (every or errors.keys().isdisjoint(inputs))
+            if failure is None and at_fault:
                 failure = doubt or Failure(errors[position].at(position, op))
                 if doubt is None:
                     failure.error.request = self._request

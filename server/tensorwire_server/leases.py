@@ -36,6 +36,10 @@ class Leases(Generic[Item]):
     def remove(self, key: str) -> Item | None:
         return self._items.pop(key, (None,))[0]
 
+    def clear(self) -> list[Item]:
+        items, self._items = self._items, {}
+        return [item for item, _ in items.values()]
+
     def expire(self, in_use: Callable[[Item], bool] = lambda _: False) -> list[Item]:
         """Renews the items that are in use, and removes and returns those whose time is up."""
         now, expired = time.monotonic(), []

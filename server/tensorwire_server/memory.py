@@ -3,8 +3,8 @@
 import functools
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,14 +16,17 @@ from tensorwire_schemas.errors import OutOfMemoryError, TensorwireError
 from .backends.base import Backend, Memory
 
 _IDLE_SWEEPS = 3
+_NO_MEMORY = Memory(0, 0, None)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Account:
-    """The owner of some allocations."""
+    """The owner of some allocations: a tenant, or the whole server."""
 
     limit: int
     used: int = 0
+    spare: dict[int, list[tuple[Memory, int]]] = field(default_factory=dict)
+    """Its freed memory by size, with when it was freed. No other tenant gets it, as it still holds the old contents."""
 
 
 @dataclass(eq=False, slots=True)
@@ -100,72 +103,113 @@ def _size_class(nbytes: int) -> int:
     return (nbytes // step + 1) * step if nbytes % step or not nbytes else nbytes
 
 
-class Pool:
-    """Allocates tensors. Freed memory is kept for a few seconds, as fresh memory is slow to get and to touch."""
+class Heap:
+    """The device's memory. What is freed is kept for a few seconds, as fresh memory is slow to get and to touch."""
 
     def __init__(self, backend: Backend, limit: int) -> None:
         self.backend = backend
         self.account = Account(limit)
-        self._lock = threading.Lock()
-        self._returns: deque[Block] = deque()
-        self._spare: dict[int, list[tuple[Memory, int]]] = {}
-        self._spare_bytes = 0
+        self.accounts: list[Account] = []
+        self.lock = threading.Lock()
+        self.returns: deque[Block] = deque()
+        self.spare_bytes = 0
+        self.reclaimers: list[Callable[[Account | None], bool]] = []
+        """Each lets go of one tensor that can be had again, of that account or of any, and gives whether it did."""
         self._sweeps = 0
 
-    @property
-    def used(self) -> int:
-        """The bytes in live tensors."""
-        with self._lock:
-            self._collect()
-        return self.account.used
-
-    def allocate(self, spec: Spec, nbytes: int) -> Tensor:
-        account, capacity = self.account, _size_class(nbytes)
-        with self._lock:
-            if self._returns:
-                self._collect()
-            if account.used + nbytes > account.limit:
-                raise OutOfMemoryError(
-                    f"cannot allocate {nbytes:,} bytes: {account.used:,} of the server's {account.limit:,} are in use"
-                )
-            if spare := self._spare.get(capacity):
-                memory = spare.pop()[0]
-                self._spare_bytes -= capacity
-            else:
-                memory = self._fresh(capacity)
-            account.used += nbytes
-        return Tensor(spec, Block(memory, nbytes, account, self._returns))
-
-    def _fresh(self, capacity: int) -> Memory:
+    def fresh(self, capacity: int) -> Memory:
         used = self.account.used
-        if self._spare_bytes + capacity > min(self.account.limit - used, max(used, 1 << 30)):
+        if self.spare_bytes + capacity > min(self.account.limit - used, max(used, 1 << 30)):
             self._drop(self._sweeps + 1)
         try:
             return self.backend.allocate(capacity)
         except MemoryError:
-            if not self._spare_bytes:
+            if not self.spare_bytes:
                 raise OutOfMemoryError(f"the device has no room for {capacity:,} more bytes") from None
         self._drop(self._sweeps + 1)
-        return self._fresh(capacity)
+        return self.fresh(capacity)
 
-    def _collect(self) -> None:
-        while self._returns:
-            block = self._returns.popleft()
+    def collect(self) -> None:
+        while self.returns:
+            block = self.returns.popleft()
             block.account.used -= block.nbytes
-            self._spare.setdefault(block.memory.capacity, []).append((block.memory, self._sweeps))
-            self._spare_bytes += block.memory.capacity
+            self.account.used -= block.nbytes
+            if capacity := block.memory.capacity:
+                block.account.spare.setdefault(capacity, []).append((block.memory, self._sweeps))
+                self.spare_bytes += capacity
 
     def _drop(self, before: int) -> None:
-        kept = {size: [entry for entry in spare if entry[1] >= before] for size, spare in self._spare.items()}
-        self._spare = {size: spare for size, spare in kept.items() if spare}
-        self._spare_bytes = sum(size * len(spare) for size, spare in self._spare.items())
+        self.spare_bytes = 0
+        for account in self.accounts:
+            kept = {size: [entry for entry in spare if entry[1] >= before] for size, spare in account.spare.items()}
+            account.spare = {size: spare for size, spare in kept.items() if spare}
+            self.spare_bytes += sum(size * len(spare) for size, spare in account.spare.items())
 
     def sweep(self) -> None:
         """Gives back memory that has lain unused for a few sweeps."""
-        with self._lock:
-            self._collect()
+        with self.lock:
+            self.collect()
             self._sweeps += 1
             self._drop(self._sweeps - _IDLE_SWEEPS)
+
+
+class Pool:
+    """Allocates one tenant's tensors."""
+
+    def __init__(self, backend: Backend, limit: int, heap: Heap | None = None) -> None:
+        self.backend = backend
+        self.account = Account(limit)
+        self.heap = heap or Heap(backend, limit)
+        self.heap.accounts.append(self.account)
+        self._wipes = heap is not None
+
+    def sibling(self) -> "Pool":
+        """Another tenant's, on the same heap. Its fresh memory is cleared, as others may have used it."""
+        return Pool(self.backend, self.account.limit, self.heap)
+
+    @property
+    def used(self) -> int:
+        """The bytes in live tensors."""
+        with self.heap.lock:
+            self.heap.collect()
+        return self.account.used
+
+    def allocate(self, spec: Spec, nbytes: int, real: bool = True) -> Tensor:
+        """Unless it is `real`, the tensor has no memory, and only stands for what a library will take by itself."""
+        account, heap, capacity = self.account, self.heap, _size_class(nbytes)
+        while True:
+            with heap.lock:
+                if heap.returns:
+                    heap.collect()
+                if account.used + nbytes <= account.limit and heap.account.used + nbytes <= heap.account.limit:
+                    if real and (spare := account.spare.get(capacity)):
+                        memory, dirty = spare.pop()[0], False
+                        heap.spare_bytes -= capacity
+                    else:
+                        memory, dirty = heap.fresh(capacity) if real else _NO_MEMORY, real and self._wipes
+                    account.used += nbytes
+                    heap.account.used += nbytes
+                    break
+            self._make_room(nbytes)
+        tensor = Tensor(spec, Block(memory, nbytes, account, heap.returns))
+        if dirty:
+            self.backend.wipe(memory)
+        return tensor
+
+    def may_overwrite(self, tensor: Tensor) -> bool:
+        """Whether it is the only holder of its memory, and that is not another tenant's."""
+        block = tensor.block
+        return block is not None and block.holders == 1 and block.account is self.account
+
+    def _make_room(self, nbytes: int) -> None:
+        account, whole = self.account, self.heap.account
+        own = account.used + nbytes > account.limit < whole.limit
+        if nbytes <= account.limit and any(reclaim(account if own else None) for reclaim in self.heap.reclaimers):
+            return
+        whose = f"your quota of {account.limit:,}" if own else f"the server's {whole.limit:,}"
+        raise OutOfMemoryError(
+            f"cannot allocate {nbytes:,} bytes: {(account if own else whole).used:,} of {whose} are in use"
+        )
 
     def receive(self, spec: Spec, chunks: Iterable[Chunk]) -> Tensor:
         """A tensor from exactly its row-major bytes."""

@@ -1,6 +1,7 @@
-"""Everything that one server holds, for the REST routes and the stream to share."""
+"""What one server's tenants share, and the way from a token to its tenant."""
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -8,15 +9,12 @@ from pathlib import Path
 from tensorwire_schemas.errors import DeviceError
 
 from .backends.base import Backend
-from .engine import Engine
+from .compiler.plan import Compiler
 from .executor import Executor
-from .leases import Leases
-from .memory import Pool, Tensor
-from .names import Names
-from .programs import Programs
-from .runner import Runner
-from .sessions import Session
+from .memory import Heap, Pool
 from .settings import Settings
+from .tenants import Tenant
+from .tokens import OWNER, Tokens
 
 
 class Service:
@@ -30,43 +28,60 @@ class Service:
         data_dir: Path | None,
         stop: Callable[[], None],
     ) -> None:
-        self.backend = backend
+        self.backend, self.settings = backend, settings
         self.description = backend.describe()
-        self.pool = Pool(backend, settings.memory_limit or backend.capacity())
-        self.engine = Engine(self.pool, settings.execution)
-        self.executor = Executor(backend, self.fail)
-        self.names = Names(self.pool, data_dir and data_dir / "tensors")
-        self.runner = Runner(self.engine)
-        self.programs = Programs(self.runner, self.names, data_dir and data_dir / "programs")
-        self.sessions: Leases[Session] = Leases(settings.lease_seconds)
-        self.handles: Leases[Tensor] = Leases(settings.lease_seconds)
-        """The tensors that REST callers hold."""
+        self.compiler = Compiler(backend)
+        self.executor = Executor(backend, self.fail, settings.request_seconds)
+        pool = Pool(backend, settings.memory_limit or backend.capacity())
+        self.heap: Heap = pool.heap
+        self.owner = Tenant(self, OWNER, pool, data_dir)
+        self.tenants = {OWNER: self.owner}
+        """Those that have been asked for since the server started."""
         self.failure: DeviceError | None = None
+        self._data_dir = data_dir
+        self._tokens = None if data_dir is None else Tokens(data_dir)
         self._token = token.encode()
         self._stop = stop
         self._sweep()
 
-    def admits(self, authorization: bytes) -> bool:
-        """Whether an Authorization header carries the token."""
+    def identify(self, authorization: bytes) -> Tenant | None:
+        """Whose token an Authorization header carries."""
         scheme, _, token = authorization.partition(b" ")
-        return scheme.lower() == b"bearer" and secrets.compare_digest(token.strip(), self._token)
+        if scheme.lower() != b"bearer":
+            return None
+        if secrets.compare_digest(token := token.strip(), self._token):
+            return self.owner
+        if self._tokens is None or (grant := self._tokens.identify(token)) is None:
+            return None
+        (tenant := self._tenant(grant.tenant)).admit(grant)
+        return tenant
+
+    def find(self, name: str) -> Tenant | None:
+        """The owner, or a tenant that has a token."""
+        if name == OWNER:
+            return self.owner
+        if self._tokens is None or (grant := self._tokens.grant(name)) is None:
+            return None
+        (tenant := self._tenant(name)).admit(grant)
+        return tenant
+
+    def _tenant(self, name: str) -> Tenant:
+        if name not in self.tenants:
+            assert self._data_dir is not None
+            self.tenants[name] = Tenant(self, name, self.owner.pool.sibling(), self._data_dir / "tenants" / name)
+        return self.tenants[name]
 
     def fail(self, error: DeviceError) -> None:
         """A broken device cannot be mended from inside the process, so it ends for its supervisor to restart."""
         self.failure = self.failure or error
         self._stop()
 
-    def counters(self) -> dict[str, int]:
-        return {
-            "kernels_launched": self.engine.launched,
-            "kernels_compiled": self.engine.compiler.compiled,
-            "memory_used": self.pool.used,
-        }
-
     def _sweep(self) -> None:
-        for session in self.sessions.expire(Session.in_use):
-            session.close()
-        self.handles.expire()
+        asyncio.get_running_loop().call_later(min(1.0, self.settings.lease_seconds / 4), self._sweep)
+        for tenant in self.tenants.values():
+            if tenant.grant is not None and self._tokens is not None:
+                with contextlib.suppress(OSError):  # a passing fault, such as too many open files, revokes nothing
+                    tenant.admit(self._tokens.grant(tenant.name))
+            tenant.sweep()
         if not self.executor.jobs:  # freeing a GPU's memory waits for its kernels
-            self.pool.sweep()
-        asyncio.get_running_loop().call_later(min(1.0, self.sessions.seconds / 4), self._sweep)
+            self.heap.sweep()

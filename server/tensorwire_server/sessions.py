@@ -43,7 +43,7 @@ from .programs import SessionPrograms
 from .survey import explain
 
 if TYPE_CHECKING:
-    from .service import Service
+    from .tenants import Tenant
 
 SESSION_LOST = "the server no longer has this client's tensors: it restarted, or the lease ran out. Connect again."
 
@@ -114,7 +114,7 @@ class Intake:
         self._incoming = incoming = Incoming(number, request, self._deliver)
         sinks: list[codec.Sink | None] = [None] * len(specs)
         if specs and number >= session.expected and type(request) is Run:
-            pool = session.service.pool
+            pool = session.tenant.pool
             for i, spec in enumerate(specs):
                 try:
                     incoming.tensors.append(pool.allocate(spec, spec.nbytes))
@@ -132,8 +132,8 @@ class Intake:
 class Session:
     """Requests are numbered from 1 and run once each, in order. A reply is kept until it is acknowledged."""
 
-    def __init__(self, service: "Service") -> None:
-        self.service = service
+    def __init__(self, tenant: "Tenant") -> None:
+        self.tenant = tenant
         self.expected = 1
         self.active = False
         """Set by a carrier when bytes move, which renews the lease."""
@@ -145,6 +145,12 @@ class Session:
         self._waiting: deque[Incoming] = deque()
         self._answers: dict[int, Answer] = {}
         self._running = False
+        self._share = tenant.executor.client()
+        self.cancelled = 0
+        """Requests up to this number stop as soon as they safely can."""
+
+    def _abandoned(self) -> bool:
+        return self.closed or self._waiting[0].number <= self.cancelled
 
     def in_use(self) -> bool:
         active, self.active = self.active, False
@@ -183,12 +189,12 @@ class Session:
 
     def _start(self) -> None:
         self._running = True
-        self.service.executor.submit(self._serve(self._waiting[0]), self._finished)
+        self.tenant.executor.submit(self._serve(self._waiting[0]), self._finished, self._share, self._abandoned)
 
     def _finished(self, answer: Answer | TensorwireError) -> None:
         incoming = self._waiting.popleft()
         if isinstance(answer, TensorwireError):
-            answer = Answer(incoming.number, {"error": answer.to_problem()}, (), self.service.pool)
+            answer = Answer(incoming.number, {"error": answer.to_problem()}, (), self.tenant.pool)
         self._answers[incoming.number] = answer
         self._running, self.active = False, True
         incoming.deliver(answer.chunks())
@@ -222,7 +228,7 @@ class Session:
                 self._handles.pop(handle, None)
             if self.programs:
                 self.programs.drop(request.free)
-        return Answer(incoming.number, reply, fetched, self.service.pool)
+        return Answer(incoming.number, reply, fetched, self.tenant.pool)
 
     def _call(self, request: Work, uploads: list[Tensor], free: Sequence[int], number: int | None) -> Call:
         handles = request.handles
@@ -242,7 +248,7 @@ class Session:
         new = request.new
         try:
             outcome = (
-                yield from self._with_programs(call, request) if request.programs else self.service.engine.run(call)
+                yield from self._with_programs(call, request) if request.programs else self.tenant.engine.run(call)
             )
         except TensorwireError as error:
             self._handles.update(dict.fromkeys(new, _failed(error.at(None))))
@@ -257,22 +263,22 @@ class Session:
 
     def _with_programs(self, call: Call, request: Run) -> Job[Outcome]:
         self.programs.store(request.programs)
-        return self.service.runner.run(call, lambda: self.programs.by_digest(request.programs), lambda: self.closed)
+        return self.tenant.runner.run(call, lambda: self.programs.by_digest(request.programs), lambda: self.closed)
 
     def _explain(self, request: Explain) -> Job[Any]:
         call = self._call(request, [Tensor(Spec(*each), None) for each in request.uploads], request.dying, None)
         for tensor in call.inputs:
             if tensor.failure is not None and tensor.block is None:
                 raise tensor.failure.error.at(tensor.failure.error.node)
-        known = yield from self.service.runner.request(call, lambda: self.programs.by_digest(request.programs))
+        known = yield from self.tenant.runner.request(call, lambda: self.programs.by_digest(request.programs))
         numbers = len(call.ints) + len(call.floats)
         types = [*[tensor.spec for tensor in call.inputs], *[None] * numbers]
         donated = [dying and (x.block is None or x.block.holders == 1) for x, dying in zip(call.inputs, call.dying)]
-        explanation = yield from explain(self.service.engine.compiler, known.script, types, donated + [False] * numbers)
+        explanation = yield from explain(self.tenant.engine.compiler, known.script, types, donated + [False] * numbers)
         return explanation.model_dump()
 
     def _manage(self, request: AnyRequest) -> Job[Any]:
-        names, programs = self.service.names, self.service.programs
+        names, programs = self.tenant.names, self.tenant.programs
         if isinstance(request, Save):
             (tensor := self._tensor(request.handle)).report()
             yield from names.save(request.name, tensor)
@@ -301,5 +307,5 @@ class Session:
         elif request.type == "stats":
             for handle in request.free:
                 self._handles.pop(handle, None)
-            return self.service.counters()
+            return self.tenant.counters()
         return None

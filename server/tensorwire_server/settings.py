@@ -28,6 +28,7 @@ class Settings(BaseSettings):
         default=None, description="most memory in tensors, such as 8GiB (default: most of the device's)"
     )
     lease_seconds: PositiveFloat = Field(default=600, description="how long the tensors of a silent client are kept")
+    request_seconds: PositiveFloat = Field(default=600, description="the most time on the device for one request")
     threads: PositiveInt | None = Field(
         default=None, description="threads for CPU kernels (default: one for each core)"
     )

@@ -219,6 +219,11 @@ class MemoryPointer:
     def copy_from_host_async(self, mem, size, stream=None):
         self._copy(self._device(size), self._host(mem, size), size, stream)
 
+    def memset_async(self, value, size, stream=None):
+        address, _ = self._device(size)
+        self._mem._context.check()
+        stream._enqueue(lambda: ctypes.memset(address, value, size) and None)
+
     def copy_to_host_async(self, mem, size, stream=None):
         self._copy(self._host(mem, size), self._device(size), size, stream)
 

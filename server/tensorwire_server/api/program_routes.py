@@ -7,7 +7,7 @@ from tensorwire_schemas.program import NamedProgram, Parameter, TensorType
 from tensorwire_schemas.trace import Number
 
 from ..memory import Tensor
-from ..service import Service
+from ..tenants import Tenant
 from . import bodies
 from .access import Authorized
 from .bodies import JSON, MSGPACK
@@ -26,18 +26,18 @@ def _info(name: str, program: NamedProgram) -> ProgramInfo:
 
 
 @router.get("/v1/programs")
-async def list_programs(service: Authorized) -> ProgramList:
+async def list_programs(tenant: Authorized) -> ProgramList:
     """The named programs."""
-    return ProgramList(programs=[_info(*each) for each in service.programs.files.listing().items()])
+    return ProgramList(programs=[_info(*each) for each in tenant.programs.files.listing().items()])
 
 
-async def _parameter(service: Service, key: str, source: object, size: int, stored: list[Tensor]) -> Parameter:
+async def _parameter(tenant: Tenant, key: str, source: object, size: int, stored: list[Tensor]) -> Parameter:
     """Adds to `stored` a default that the program must keep."""
     if isinstance(source, TensorType | str):
         return Parameter.model_validate({"name": key, "type": source})
     if isinstance(source, int | float):
         return Parameter.model_validate({"name": key, "type": type(source).__name__, "number": source})
-    tensor = await input_tensor(service, key, source, size)
+    tensor = await input_tensor(tenant, key, source, size)
     any_size = TensorType.model_validate({"dtype": NAMES[tensor.spec.dtype], "shape": [None] * len(tensor.spec.shape)})
     if isinstance(source, ByName):
         return Parameter(name=key, type=any_size, named=source.name)
@@ -46,27 +46,27 @@ async def _parameter(service: Service, key: str, source: object, size: int, stor
 
 
 @router.put("/v1/programs/{name:path}", openapi_extra=takes(ProgramBody, JSON, MSGPACK))
-async def save_program(name: NameInPath, request: Request, service: Authorized) -> ProgramInfo:
+async def save_program(name: NameInPath, request: Request, tenant: Authorized) -> ProgramInfo:
     """Checks a graph, and stores it under a name in place of any that had it. The answer comes once it is on disk."""
     body, size = await bodies.read_document(request, ProgramBody), bodies.document_size(request)
     graph, ids = await bodies.off_loop(size, lambda: translate_program(body))
     stored: list[Tensor] = []
-    parameters = [await _parameter(service, key, source, size, stored) for key, source in body.inputs.items()]
+    parameters = [await _parameter(tenant, key, source, size, stored) for key, source in body.inputs.items()]
     program = NamedProgram(program=graph, parameters=parameters, outputs=body.fetch, ids=ids)
-    await service.executor.run(service.programs.save(name, program, stored))
+    await tenant.executor.run(tenant.programs.save(name, program, stored))
     return _info(name, program)
 
 
 @router.get("/v1/programs/{name:path}")
-async def read_program(name: NameInPath, service: Authorized) -> ProgramInfo:
+async def read_program(name: NameInPath, tenant: Authorized) -> ProgramInfo:
     """What a named program takes and gives."""
-    return _info(name, service.programs.files.summary(name))
+    return _info(name, tenant.programs.files.summary(name))
 
 
 @router.delete("/v1/programs/{name:path}", status_code=204)
-async def delete_program(name: NameInPath, service: Authorized) -> None:
+async def delete_program(name: NameInPath, tenant: Authorized) -> None:
     """Removes a named program, from the disk too."""
-    await service.executor.run(service.programs.files.delete(name))
+    await tenant.executor.run(tenant.programs.files.delete(name))
 
 
 @router.post(
@@ -75,10 +75,10 @@ async def delete_program(name: NameInPath, service: Authorized) -> None:
     responses=gives(RunAnswer, JSON, MSGPACK),
     openapi_extra=takes(CallBody, JSON, MSGPACK),
 )
-async def call_program(name: NameInPath, request: Request, service: Authorized) -> Response:
+async def call_program(name: NameInPath, request: Request, tenant: Authorized) -> Response:
     """Runs a named program. If any result that it fetches or keeps fails, it keeps none."""
     body, size = await bodies.read_document(request, CallBody), bodies.document_size(request)
-    program = service.programs.files.summary(name)
+    program = tenant.programs.files.summary(name)
     fetch = [key for key in program.outputs if key not in body.keep] if body.fetch is None else body.fetch
     program.check_names(body.inputs, [*fetch, *body.keep])
     parameters = program.inputs
@@ -90,7 +90,7 @@ async def call_program(name: NameInPath, request: Request, service: Authorized) 
             continue
         if isinstance(source, TensorBody) and source.dtype is None and isinstance(wanted, TensorType):
             source.dtype = wanted.dtype
-        given[key] = await input_tensor(service, key, source, size)
+        given[key] = await input_tensor(tenant, key, source, size)
     with bodies.departure(request) as gone:
-        results = await service.executor.run(service.programs.call(name, given, [*fetch, *body.keep], gone.done))
-    return await answer(request, service, {key: results[key] for key in fetch}, body.keep, results)
+        results = await tenant.executor.run(tenant.programs.call(name, given, [*fetch, *body.keep], gone.done))
+    return await answer(request, tenant, {key: results[key] for key in fetch}, body.keep, results)

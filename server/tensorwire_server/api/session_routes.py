@@ -11,8 +11,8 @@ from tensorwire_schemas.codec import PREFIX, Chunk, Decoder
 from tensorwire_schemas.errors import MessageError, SessionError, VersionError, quoted
 from tensorwire_schemas.messages import MESSAGE_MEDIA_TYPE, PROTOCOL_VERSION, UPGRADE_TOKEN, Hello, Welcome
 
-from ..service import Service
 from ..sessions import SESSION_LOST, Intake, Session
+from ..tenants import Tenant
 from . import bodies
 from .access import Authorized
 from .openapi import gives, takes
@@ -20,15 +20,15 @@ from .openapi import gives, takes
 router = APIRouter(prefix="/v1/sessions", tags=["sdk"])
 
 
-def _session(service: Service, key: str) -> Session:
-    session = service.sessions.renew(key)
+def _session(tenant: Tenant, key: str) -> Session:
+    session = tenant.sessions.renew(key)
     if session is None:
         raise SessionError(SESSION_LOST)
     return session
 
 
 @router.post("", status_code=201, openapi_extra=takes(Hello, bodies.JSON))
-async def open_session(request: Request, service: Authorized) -> Welcome:
+async def open_session(request: Request, tenant: Authorized) -> Welcome:
     """Agrees a protocol version, and starts a lease under which the client's handles live."""
     hello = await bodies.read_document(request, Hello)
     if hello.protocol != PROTOCOL_VERSION:
@@ -36,23 +36,23 @@ async def open_session(request: Request, service: Authorized) -> Welcome:
             f"the client (tensorwire {quoted(hello.version)}) speaks protocol {quoted(hello.protocol)}, but the server "
             f"(tensorwire {__version__}) speaks {PROTOCOL_VERSION}; upgrade the older one"
         )
-    key = service.sessions.add(Session(service))
+    key = tenant.sessions.add(Session(tenant))
     return Welcome(
-        session=key, lease_seconds=service.sessions.seconds, device=service.backend.name, version=__version__
+        session=key, lease_seconds=tenant.sessions.seconds, device=tenant.service.backend.name, version=__version__
     )
 
 
 @router.delete("/{session}", status_code=204)
-async def close_session(session: str, service: Authorized) -> None:
+async def close_session(session: str, tenant: Authorized) -> None:
     """Ends the lease, and frees the client's tensors."""
-    _session(service, session).close()
-    service.sessions.remove(session)
+    _session(tenant, session).close()
+    tenant.sessions.remove(session)
 
 
 @router.get("/{session}/stream", status_code=101, response_class=Response)
-async def open_stream(session: str, service: Authorized) -> None:
+async def open_stream(session: str, tenant: Authorized) -> None:
     """With `Connection: Upgrade` and `Upgrade: tensorwire`, the connection becomes a stream of messages."""
-    _session(service, session)
+    _session(tenant, session)
     raise HTTPException(426, "the Upgrade header did not arrive; POST the messages instead", {"Upgrade": UPGRADE_TOKEN})
 
 
@@ -62,9 +62,9 @@ async def open_stream(session: str, service: Authorized) -> None:
     responses=gives(None, MESSAGE_MEDIA_TYPE),
     openapi_extra=takes(None, MESSAGE_MEDIA_TYPE),
 )
-async def exchange(session: str, request: Request, service: Authorized) -> Response:
+async def exchange(session: str, request: Request, tenant: Authorized) -> Response:
     """Takes one message, and answers with its reply."""
-    held = _session(service, session)
+    held = _session(tenant, session)
     replies: asyncio.Queue[Iterable[Chunk]] = asyncio.Queue()
     decoder = Decoder(Intake(held, replies.put_nowait))
     prefix, received = b"", 0

@@ -15,7 +15,7 @@ from tensorwire_schemas.dtypes import NAMES
 from tensorwire_schemas.messages import PROTOCOL_VERSION
 from tensorwire_schemas.ops import OPS
 
-from ..service import Service
+from ..tenants import Tenant
 from .access import Authorized
 from .models import DeviceInfo, Health, OpInfo, OpList
 
@@ -31,16 +31,16 @@ async def health(request: Request) -> Health:
 
 
 @router.get("/v1/device")
-async def device(service: Authorized) -> DeviceInfo:
+async def device(tenant: Authorized) -> DeviceInfo:
     """The device, its libraries and its counters."""
     return DeviceInfo(
-        device=service.backend.name,
+        device=tenant.service.backend.name,
         version=__version__,
         protocol=PROTOCOL_VERSION,
-        details=service.description,
+        details=tenant.service.description,
         dtypes=sorted(NAMES.values()),
-        memory_limit=service.pool.account.limit,
-        **service.counters(),
+        memory_limit=tenant.pool.account.limit,
+        **tenant.counters(),
     )
 
 
@@ -63,21 +63,25 @@ def ops(_: Authorized) -> OpList:
 
 
 class _Metrics(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
 
     def collect(self) -> Iterator[Metric]:
-        service = self._service
-        yield CounterMetricFamily("tensorwire_kernels_launched", "Kernels and library calls", service.engine.launched)
-        yield CounterMetricFamily("tensorwire_kernels_compiled", "Kernels compiled", service.engine.compiler.compiled)
-        yield GaugeMetricFamily("tensorwire_memory_used_bytes", "Bytes in live tensors", service.pool.used)
-        yield GaugeMetricFamily("tensorwire_memory_limit_bytes", "Most bytes in tensors", service.pool.account.limit)
-        stored = sum([len(session.programs) for session in service.sessions])
+        tenant, counters = self._tenant, self._tenant.counters()
+        yield CounterMetricFamily(
+            "tensorwire_kernels_launched", "Kernels and library calls", counters["kernels_launched"]
+        )
+        yield CounterMetricFamily("tensorwire_kernels_compiled", "Kernels compiled", counters["kernels_compiled"])
+        yield GaugeMetricFamily("tensorwire_memory_used_bytes", "Bytes in live tensors", counters["memory_used"])
+        yield GaugeMetricFamily("tensorwire_memory_limit_bytes", "Most bytes in tensors", tenant.pool.account.limit)
+        stored = sum([len(session.programs) for session in tenant.sessions])
         yield GaugeMetricFamily("tensorwire_stored_programs", "Programs that SDK clients have stored", stored)
-        yield GaugeMetricFamily("tensorwire_jobs", "Requests waiting for the device or on it", service.executor.jobs)
+        yield GaugeMetricFamily(
+            "tensorwire_jobs", "Requests waiting for the device or on it", tenant.service.executor.jobs
+        )
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(service: Authorized) -> Response:
+async def metrics(tenant: Authorized) -> Response:
     """Counters, in Prometheus's text format."""
-    return Response(generate_latest(_Metrics(service)), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(_Metrics(tenant)), media_type=CONTENT_TYPE_LATEST)

@@ -34,9 +34,9 @@ class UpgradingProtocol(HttpToolsProtocol):
         if self._get_upgrade() != UPGRADE_TOKEN.encode() or (self.cycle and not self.cycle.response_complete):
             return False
         path = _PATH.fullmatch(self.url)
-        if path is None or not self._service.admits(dict(self.headers).get(b"authorization", b"")):
+        if path is None or (tenant := self._service.identify(dict(self.headers).get(b"authorization", b""))) is None:
             return False
-        self._session = self._service.sessions.renew(path[1].decode())
+        self._session = tenant.sessions.renew(path[1].decode())
         return self._session is not None
 
     def _unsupported_upgrade_warning(self) -> None:
@@ -56,7 +56,7 @@ class UpgradingProtocol(HttpToolsProtocol):
 class Stream(asyncio.BufferedProtocol):
     def __init__(self, session: Session, transport: asyncio.Transport, connections: set[Any]) -> None:
         self._session = session
-        self._stay_awake = session.service.executor.stay_awake
+        self._stay_awake = session.tenant.executor.stay_awake
         self._transport = transport
         self._connections = connections
         self._decoder: Decoder | None = Decoder(Intake(session, self._send))
@@ -79,7 +79,7 @@ class Stream(asyncio.BufferedProtocol):
             self._decoder.advance(nbytes)
         except TensorwireError as error:
             if isinstance(error, DeviceError):
-                self._session.service.fail(error)
+                self._session.tenant.service.fail(error)
             self._send(refusal(0, error))
             self._transport.close()
         self._stay_awake()
@@ -105,7 +105,7 @@ class Stream(asyncio.BufferedProtocol):
                 chunk = next(self._outbox[0], None)
             except TensorwireError as error:
                 if isinstance(error, DeviceError):
-                    self._session.service.fail(error)
+                    self._session.tenant.service.fail(error)
                 return self._transport.abort()
             if chunk is None:
                 self._outbox.popleft()

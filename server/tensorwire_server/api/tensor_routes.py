@@ -12,7 +12,7 @@ from tensorwire_schemas.limits import MAX_NAME_LENGTH
 
 from ..engine import Call
 from ..memory import Tensor
-from ..service import Service
+from ..tenants import Tenant
 from . import bodies
 from .access import Authorized
 from .bodies import JSON, MSGPACK, NPY
@@ -43,70 +43,70 @@ def _info(spec: Spec) -> dict[str, Any]:
     return {"dtype": NAMES[spec.dtype], "shape": spec.shape}
 
 
-def _held(service: Service, handle: str) -> Tensor:
-    tensor = service.handles.renew(handle)
+def _held(tenant: Tenant, handle: str) -> Tensor:
+    tensor = tenant.handles.renew(handle)
     if tensor is None:
         raise UnknownHandleError(
             f"there is no handle {quoted(handle)}; one ends when the server restarts, "
-            f"or after {service.handles.seconds:g} seconds without use"
+            f"or after {tenant.handles.seconds:g} seconds without use"
         )
     return tensor
 
 
 @router.post("/v1/handles", status_code=201, tags=["handles"], openapi_extra=_TAKES_TENSOR)
-async def create_handle(request: Request, service: Authorized) -> HandleInfo:
+async def create_handle(request: Request, tenant: Authorized) -> HandleInfo:
     """Puts a tensor in device memory, under a lease that each use renews."""
-    tensor = await bodies.read_tensor(request, service.pool)
-    return HandleInfo(handle=service.handles.add(tensor), lease_seconds=service.handles.seconds, **_info(tensor.spec))
+    tensor = await bodies.read_tensor(request, tenant.pool)
+    return HandleInfo(handle=tenant.handles.add(tensor), lease_seconds=tenant.handles.seconds, **_info(tensor.spec))
 
 
 @router.get("/v1/handles/{handle}", tags=["handles"], response_class=Response, responses=_GIVES_TENSOR)
-async def read_handle(handle: str, request: Request, service: Authorized) -> Response:
+async def read_handle(handle: str, request: Request, tenant: Authorized) -> Response:
     """A tensor's elements, in the form that `Accept` asks for."""
-    return await bodies.tensor_answer(request, service.pool, _held(service, handle))
+    return await bodies.tensor_answer(request, tenant.pool, _held(tenant, handle))
 
 
 @router.delete("/v1/handles/{handle}", status_code=204, tags=["handles"])
-async def delete_handle(handle: str, service: Authorized) -> None:
+async def delete_handle(handle: str, tenant: Authorized) -> None:
     """Frees a tensor."""
-    _held(service, handle)
-    service.handles.remove(handle)
+    _held(tenant, handle)
+    tenant.handles.remove(handle)
 
 
 @router.get("/v1/tensors", tags=["names"])
-async def list_tensors(service: Authorized) -> TensorList:
+async def list_tensors(tenant: Authorized) -> TensorList:
     """The named tensors."""
-    return TensorList(tensors=[NamedInfo(name=name, **_info(spec)) for name, spec in service.names.listing().items()])
+    return TensorList(tensors=[NamedInfo(name=name, **_info(spec)) for name, spec in tenant.names.listing().items()])
 
 
 @router.put("/v1/tensors/{name:path}", tags=["names"], openapi_extra=_TAKES_TENSOR)
-async def save_tensor(name: NameInPath, request: Request, service: Authorized) -> NamedInfo:
+async def save_tensor(name: NameInPath, request: Request, tenant: Authorized) -> NamedInfo:
     """Stores a tensor under a name, in place of any that had it. The answer comes once it is on disk."""
-    tensor = await bodies.read_tensor(request, service.pool)
-    await service.executor.run(service.names.save(name, tensor))
+    tensor = await bodies.read_tensor(request, tenant.pool)
+    await tenant.executor.run(tenant.names.save(name, tensor))
     return NamedInfo(name=name, **_info(tensor.spec))
 
 
 @router.get("/v1/tensors/{name:path}", tags=["names"], response_class=Response, responses=_GIVES_TENSOR)
-async def read_tensor(name: NameInPath, request: Request, service: Authorized) -> Response:
+async def read_tensor(name: NameInPath, request: Request, tenant: Authorized) -> Response:
     """A named tensor's elements, in the form that `Accept` asks for."""
-    return await bodies.tensor_answer(request, service.pool, await service.executor.run(service.names.load(name)))
+    return await bodies.tensor_answer(request, tenant.pool, await tenant.executor.run(tenant.names.load(name)))
 
 
 @router.delete("/v1/tensors/{name:path}", status_code=204, tags=["names"])
-async def delete_tensor(name: NameInPath, service: Authorized) -> None:
+async def delete_tensor(name: NameInPath, tenant: Authorized) -> None:
     """Removes a named tensor, from the disk too."""
-    await service.executor.run(service.names.delete(name))
+    await tenant.executor.run(tenant.names.delete(name))
 
 
-async def input_tensor(service: Service, key: str, source: object, size: int) -> Tensor:
+async def input_tensor(tenant: Tenant, key: str, source: object, size: int) -> Tensor:
     try:
         if isinstance(source, ByName):
-            return await service.executor.run(service.names.load(source.name))
+            return await tenant.executor.run(tenant.names.load(source.name))
         if isinstance(source, ByHandle):
-            return _held(service, source.handle)
+            return _held(tenant, source.handle)
         assert isinstance(source, TensorBody)
-        return await bodies.upload(service.pool, source, size)
+        return await bodies.upload(tenant.pool, source, size)
     except TensorwireError as error:
         raise error.at(key) from None
 
@@ -118,28 +118,26 @@ async def input_tensor(service: Service, key: str, source: object, size: int) ->
     responses=gives(RunAnswer, JSON, MSGPACK),
     openapi_extra=takes(RunBody, JSON, MSGPACK),
 )
-async def run(request: Request, service: Authorized) -> Response:
+async def run(request: Request, tenant: Authorized) -> Response:
     """Runs a graph. If any value that it fetches or keeps fails, it keeps none."""
     body, size = await bodies.read_document(request, RunBody), bodies.document_size(request)
     graph, sources, ints, floats, ids, plain = await bodies.off_loop(size, lambda: translate(body))
-    inputs = [await input_tensor(service, key, body.inputs[key], size) for key in sources]
+    inputs = [await input_tensor(tenant, key, body.inputs[key], size) for key in sources]
     call = Call(graph, inputs, 0, [False] * len(inputs), len(body.keep), ints, floats)
     try:
-        if plain:
-            outcome = await service.executor.run(service.engine.run(call))
-        else:
-            with bodies.departure(request) as gone:
-                outcome = await service.executor.run(service.runner.run(call, dict, gone.done))
+        with bodies.departure(request) as gone:
+            job = tenant.engine.run(call) if plain else tenant.runner.run(call, dict, gone.done)
+            outcome = await tenant.executor.run(job, gone.done)
         for tensor in (*outcome.kept, *outcome.fetched):
             tensor.report()
     except TensorwireError as error:
         raise error.at(ids.get(str(error.node))) from None
     fetched, kept = dict(zip(body.fetch, outcome.fetched)), dict(zip(body.keep, outcome.kept))
-    return await answer(request, service, fetched, body.keep, kept)
+    return await answer(request, tenant, fetched, body.keep, kept)
 
 
 async def answer(
-    request: Request, service: Service, fetched: Mapping[str, Tensor], keep: Keep, values: Mapping[str, Tensor]
+    request: Request, tenant: Tenant, fetched: Mapping[str, Tensor], keep: Keep, values: Mapping[str, Tensor]
 ) -> Response:
     """Keeps those of the `values` that the caller asked for, once the answer is known to fit."""
     kind = bodies.accepted(request, (JSON, MSGPACK))
@@ -147,7 +145,7 @@ async def answer(
     rest = {}
     if isinstance(keep, dict):
         for key, name in keep.items():
-            await service.executor.run(service.names.save(name, values[key]))
+            await tenant.executor.run(tenant.names.save(name, values[key]))
     elif keep:
-        rest["handles"] = {key: service.handles.add(values[key]) for key in dict.fromkeys(keep)}
-    return await bodies.document_answer(service.pool, kind, fetched, lambda outputs: {"outputs": outputs, **rest})
+        rest["handles"] = {key: tenant.handles.add(values[key]) for key in dict.fromkeys(keep)}
+    return await bodies.document_answer(tenant.pool, kind, fetched, lambda outputs: {"outputs": outputs, **rest})

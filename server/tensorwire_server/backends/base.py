@@ -71,6 +71,9 @@ class Backend(Protocol):
     def allocate(self, nbytes: int) -> Memory:
         """Memory aligned to 64 bytes or more. Raises MemoryError."""
 
+    def wipe(self, memory: Memory) -> None:
+        """Makes sure that new memory holds nothing of its earlier uses."""
+
     def writer(self, memory: Memory, nbytes: int) -> Sink:
         """Takes bytes from the host. They are on the device when the last has been given."""
 

@@ -12,6 +12,8 @@ from .prepare import WRITES
 from .reductions import LARGE
 
 _ALIGNMENT = 256
+_SWEEP_WORK = 256
+"""With up to this work for each element, a step is not much longer than the copy that would let it be stopped."""
 
 
 class Effects(NamedTuple):
@@ -21,6 +23,7 @@ class Effects(NamedTuple):
     writes: dict[Value, list[Value]]
     """Each result, and the values whose memory it could take if the step is the last to need them."""
     fallible: bool
+    work: int
 
 
 @dataclass(eq=False, slots=True)
@@ -55,12 +58,25 @@ def checks_first(steps: Sequence[Effects]) -> list[int]:
 
 
 class Placement:
-    def __init__(self, steps: Sequence[Effects], outputs: Sequence[Value], donated: Sequence[Value]) -> None:
-        """`donated` has the inputs that nothing else can reach."""
+    def __init__(
+        self, steps: Sequence[Effects], outputs: Sequence[Value], donated: Sequence[Value], patience: int
+    ) -> None:
+        """`donated` has the inputs that nothing else can reach.
+
+        A run cannot be stopped once it has overwritten one, so it does that only within `patience` of its end.
+        """
         kept = {output.base for output in outputs}
         last_read = {value: i for i, step in enumerate(steps) for value in step.reads}
         # Until the last step that can fail has run, the inputs are needed to start again.
         self.commit = max((i for i, step in enumerate(steps) if step.fallible), default=-1)
+        left = 0
+        for i in reversed(range(self.commit + 1, len(steps))):
+            sweep = steps[i].work <= _SWEEP_WORK * max([value.size for value in steps[i].writes])
+            if left + (0 if sweep else steps[i].work) > patience:
+                self.commit = i
+                break
+            left += steps[i].work
+        self.first_overwrite = len(steps)
         self.homes: dict[Value, Home] = {}
         given = set(donated)
         unread: dict[int, list[Value]] = {}  # as the old value is when all of an array is written
@@ -87,7 +103,8 @@ class Placement:
                 else:
                     if value in kept and now > self.commit and unread.get(value.nbytes):
                         self.homes[value] = home(unread[value.nbytes].pop(), now)
-                home(value, now)
+                if home(value, now).value.op == "input":
+                    self.first_overwrite = min(self.first_overwrite, now)
         for value in kept:
             home(value, 0).kept = True
         self.allocated = {self.homes[v.base]: v.base for v in outputs if self.homes[v.base].value.op != "input"}

@@ -2,15 +2,16 @@
 
 import itertools
 import struct
-from collections.abc import Generator, Iterator, Sequence
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.codec import fill
-from tensorwire_schemas.dtypes import FLOAT64, INT64, UINT8, UINT64
-from tensorwire_schemas.errors import LimitError, OutOfMemoryError, TensorwireError
+from tensorwire_schemas.dtypes import COMPLEX, FLOAT64, INT64, UINT8, UINT64
+from tensorwire_schemas.errors import LimitError, OutOfMemoryError, TensorwireError, TimeLimitError
 from tensorwire_schemas.explanation import Explanation
 from tensorwire_schemas.graph import Expansion
 from tensorwire_schemas.kernel import ARITHMETIC
@@ -20,16 +21,20 @@ from tensorwire_schemas.trace import Value
 from ..backends.base import Backend
 from ..backends.commands import Command, Copy, Frame, Grid, Launch, Place, Product, Runner, Word
 from ..cache import Cache
-from ..failures import Faults, fault
+from ..failures import Errors, Faults, fault
 from ..memory import Pool, Tensor
 from ..reference import evaluate
 from ..watchdog import Watchdog
 from .explain import explain
 from .prepare import WRITES
 from .recipe import HALT, Address, Argument, FaultWord, Fresh, KernelCall
-from .schedule import Schedule, schedule
+from .schedule import Schedule, Step, schedule
 
-_MAX_PIECES = 4096
+Stopped = Callable[[], TensorwireError | None]
+"""Gives the reason to end a run early, if there is one."""
+
+_MAX_PIECES = 1 << 16
+_SPARED_SLICES = 20
 KERNEL_SECONDS = 5
 _watchdog = Watchdog()
 
@@ -40,21 +45,22 @@ class Compiler:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.kernels: Cache[object] = Cache(1024)
-        self.compiled = 0
 
     def plan(self, expansion: Expansion, donated: Sequence[bool]) -> Generator[None, None, "Plan"]:
         target = self.backend.target
         scheduled = yield from schedule(expansion, donated, target)
-        kernels = []
+        kernels, compiled = [], 0
         for _, call, lower, _ in scheduled.steps:
             kernel = None if call is None else self.kernels.get(call.recipe)
             if call is not None and kernel is None:
                 yield
                 kernel = self.backend.compile(lower(call.recipe, target))
                 self.kernels.put(call.recipe, kernel)
-                self.compiled += 1
+                compiled += 1
             kernels.append(kernel)
-        return Plan(self.backend, expansion, len(donated), scheduled, kernels)
+        plan = Plan(self.backend, expansion, len(donated), scheduled, kernels)
+        plan.compiled = compiled
+        return plan
 
     def explain(self, expansion: Expansion, donated: Sequence[bool]) -> Generator[None, None, Explanation]:
         """What `plan` would give. Like it, this uses the expansion up."""
@@ -65,8 +71,8 @@ class Compiler:
 class Plan:
     """Runs whole, or raises `Faults` with the inputs untouched.
 
-    A run has a list of roots: the inputs, the outputs that need memory, the arena and the fault words.
-    Its frame holds 0, the request's integers, its floats, and the address of each root.
+    A run has a list of roots: the inputs, the outputs that need memory, the arena, a claim for libraries, and the fault
+    words. Its frame holds 0, the request's integers, its floats, and the address of each root.
     """
 
     def __init__(
@@ -78,29 +84,38 @@ class Plan:
         self._unsigned = [1 + v.params for v in expansion.trace.values if v.op == "scalar" and v.dtype == UINT64]
         self._homes = placement.homes
         self._roots = {home: inputs + i for i, home in enumerate(placement.allocated)}
-        self._allocations = [(Spec(v.dtype, v.shape), v.nbytes, v) for v in placement.allocated.values()]
-        """What to allocate, and the value to blame if that fails."""
+        self._allocations = [(Spec(v.dtype, v.shape), v.nbytes, v, True) for v in placement.allocated.values()]
+        """What to allocate, the value to blame if that fails, and whether it is more than a claim on the quota."""
         self._arena = inputs + len(self._allocations)
         if placement.arena:
             largest = max((v for v, home in self._homes.items() if home.in_arena), key=lambda v: v.nbytes)
-            self._allocations.append((Spec(UINT8, (placement.arena,)), placement.arena, largest))
+            self._allocations.append((Spec(UINT8, (placement.arena,)), placement.arena, largest, True))
+        if steps and (nbytes := _temporaries(greediest := max(steps, key=_temporaries))):
+            self._allocations.append((Spec(UINT8, (nbytes,)), nbytes, greediest.root, False))
         self._words = inputs + len(self._allocations)
         self._outputs = [(Spec(v.dtype, v.shape), self._locate(v.base)[0]) for v in expansion.outputs]
         self._checks: dict[FaultWord, int] = {HALT: 0} if any(step.root.op == "kernel" for step in steps) else {}
 
         slices: list[list[Command | Runner]] = [[]]
         self._checked_after = -1
+        self._stoppable = sys.maxsize
+        """How many slices may be the first not to run."""
+        self._costs = [(step.members, step.effects.work) for step in steps]
         self.launches = len(steps)
+        self.compiled = 0
+        """How many of its kernels were compiled for it."""
         total, budget = 0, (slice_work := backend.target.slice_work)
         for i, (step, kernel) in enumerate(zip(steps, kernels)):
             budget = 0 if i == placement.commit + 1 else budget
-            for command, work in self._commands(step.root, step.call, kernel):
+            for command, work in self._commands(step, kernel):
                 work += slice_work // 4000
                 if slices[-1] and work > budget:
                     slices.append([])
                 budget = (budget if slices[-1] else slice_work) - work
                 slices[-1].append(command)
                 total += work
+                if i >= placement.first_overwrite:
+                    self._stoppable = min(self._stoppable, len(slices))
             if i == placement.commit:
                 self._checked_after = len(slices) - 1
         self._slices = [*map(self._runners, slices)]
@@ -136,12 +151,13 @@ class Plan:
         layout = Layout(shape, strides, start + offset // dtype.itemsize)
         return Place(root, dtype, layout, 1 + moved[0].params if moved else 0)
 
-    def _commands(self, root: Value, call: KernelCall | None, kernel: object) -> Iterator[tuple[Command | Runner, int]]:
+    def _commands(self, step: Step, kernel: object) -> Iterator[tuple[Command | Runner, int]]:
         """Those of one step, with the work of each. A long launch is several, so that other requests get turns."""
+        root, call = step.root, step.call
         if root.op in WRITES and self._homes[root] is not self._homes[root.inputs[0]]:
             yield Copy(self._place(root), self._place(root.inputs[0])), root.size
         if call is None:
-            yield self._library(root), _library_work(root)
+            yield self._library(root), step.effects.work
             return
         (tasks, lanes, work), target = call.grid, self._backend.target
         words = [self._word(argument, call) for argument in call.arguments]
@@ -197,18 +213,30 @@ class Plan:
         return step
 
     def run(
-        self, pool: Pool, inputs: Sequence[Tensor], ints: Sequence[int], floats: Sequence[float]
+        self, pool: Pool, inputs: Sequence[Tensor], ints: Sequence[int], floats: Sequence[float], stopped: Stopped
     ) -> Generator[None, None, list[Tensor]]:
-        """Pauses before each stretch of work that is not tiny."""
-        if self.tiny:
-            return self.run_at_once(pool, inputs, ints, floats)
+        """Pauses before each slice."""
         yield
         roots, frame = self._begin(pool, inputs, ints, floats)
         for number in range(len(self._slices)):
             if number:
                 yield
+            if number < self._stoppable and (reason := stopped()) is not None:
+                self._stop(reason)
             self._slice(number, pool, roots, frame)
         return [Tensor(spec, roots[root].block) for spec, root in self._outputs]
+
+    def _stop(self, reason: TensorwireError) -> None:
+        """Fails the long steps, if there are any. A cancellation spares quick ones, as if they had come first."""
+        budget = 0 if isinstance(reason, TimeLimitError) else _SPARED_SLICES * self._backend.target.slice_work
+        errors: Errors = {}
+        for members, work in self._costs:
+            if work > budget:
+                errors |= dict.fromkeys(members, reason)
+            else:
+                budget -= work
+        if errors:
+            raise Faults(errors, stopped=True)
 
     def run_at_once(
         self, pool: Pool, inputs: Sequence[Tensor], ints: Sequence[int], floats: Sequence[float]
@@ -223,9 +251,9 @@ class Plan:
     ) -> tuple[list[Tensor], Frame]:
         roots = [*inputs]
         refused: dict[Value, TensorwireError] = {}
-        for spec, nbytes, value in self._allocations:
+        for spec, nbytes, value, real in self._allocations:
             try:
-                roots.append(pool.allocate(spec, nbytes))
+                roots.append(pool.allocate(spec, nbytes, real))
             except OutOfMemoryError as error:
                 refused[value] = error.at(None)
         if refused:
@@ -254,7 +282,12 @@ def _signed(number: int) -> int:
     return number - (1 << 64) if number >= 1 << 63 else number
 
 
-def _library_work(value: Value) -> int:
-    if value.op == "matmul":
-        return value.size * value.inputs[0].shape[-1] // 8 + sum(operand.size for operand in value.inputs)
-    return 16 * max([value.size, *[operand.size for operand in value.inputs]])
+def _temporaries(step: Step) -> int:
+    """The most that NumPy or CuPy takes for itself: the result, a sort's keys, and operands that it may copy."""
+    value = step.root
+    if step.call is not None or value.op == "update" or value.op in ARITHMETIC:
+        return 0
+    if value.op == "matmul" and value.dtype not in COMPLEX:
+        return 0
+    keys = 16 * value.size if value.op in ("sort", "argsort") else 0
+    return keys + sum([each.nbytes for each in (value, *(value.inputs if value.op in ("matmul", "take") else ()))])

@@ -15,6 +15,8 @@ from .placement import Effects, Placement, checks_first
 from .prepare import WRITES, live, prepare
 from .recipe import FaultWord, KernelCall, describe
 
+_PATIENCE = 400
+"""In slices: about two seconds."""
 _OWN_KERNELS = {"scatter": scatter, "kernel": custom}
 _TILED = {"product": products.lower, "attend": attend.lower}
 
@@ -54,7 +56,7 @@ def schedule(expansion: Expansion, donated: Sequence[bool], target: Target) -> G
         steps.append(Step(members, call, write, _effects(root, call)))
     steps = [steps[i] for i in checks_first([step.effects for step in steps])]
     given = [value for value in trace.values if value.op == "input" and donated[value.params]]
-    return Schedule(steps, Placement([step.effects for step in steps], outputs, given))
+    return Schedule(steps, Placement([step.effects for step in steps], outputs, given, _PATIENCE * target.slice_work))
 
 
 def _effects(root: Value, call: KernelCall | None) -> Effects:
@@ -63,7 +65,8 @@ def _effects(root: Value, call: KernelCall | None) -> Effects:
         operands = root.inputs if base is None else root.inputs[:2]
         reusable = [] if base is None or operands[1].base is base else [base]
         # The reference may run out of memory for its own temporaries.
-        return Effects({operand.base for operand in operands}, {root: reusable}, root.op not in ("matmul", "update"))
+        fallible = root.op not in ("matmul", "update")
+        return Effects({operand.base for operand in operands}, {root: reusable}, fallible, _library_work(root))
     writes = {}
     for value, walk in call.writes.items():
         if value is root and base is not None:
@@ -71,4 +74,10 @@ def _effects(root: Value, call: KernelCall | None) -> Effects:
         else:
             writes[value] = [old for old, walks in call.reads.items() if walks == {walk} and old.nbytes == value.nbytes]
     fallible = any(type(argument) is FaultWord for argument in call.arguments)
-    return Effects({*call.reads, *([] if base is None else [base])}, writes, fallible)
+    return Effects({*call.reads, *([] if base is None else [base])}, writes, fallible, call.grid.work)
+
+
+def _library_work(value: Value) -> int:
+    if value.op == "matmul":
+        return value.size * value.inputs[0].shape[-1] // 8 + sum(operand.size for operand in value.inputs)
+    return 16 * max([value.size, *[operand.size for operand in value.inputs]])

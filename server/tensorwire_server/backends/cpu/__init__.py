@@ -74,10 +74,13 @@ class CpuBackend:
         pass
 
     def allocate(self, nbytes: int) -> Memory:
-        array = np.empty(nbytes + 64, UINT8)
+        array = np.zeros(nbytes + 64, UINT8)
         address = array.__array_interface__["data"][0]
         skip = -address % 64
         return Memory(address + skip, nbytes, array.data[skip : skip + nbytes])
+
+    def wipe(self, memory: Memory) -> None:
+        pass  # `allocate` asks for zeros, which the system gives for nothing
 
     def writer(self, memory: Memory, nbytes: int) -> Sink:
         return MemorySink(memory.owner[:nbytes])

@@ -125,6 +125,9 @@ class CudaBackend:
                     return Memory(pointer.ptr, nbytes, pointer)
         raise MemoryError
 
+    def wipe(self, memory: Memory) -> None:
+        self.transfers.wipe(memory.owner, memory.capacity)
+
     def writer(self, memory: Memory, nbytes: int) -> Sink:
         return Upload(self.transfers, memory.owner, nbytes, overlap=self._is_on("overlapped_copies"))
 

@@ -29,6 +29,11 @@ class Transfers:
         pinned = self.cuda.alloc_pinned_memory(size)
         return pinned.ptr, np.frombuffer(pinned, UINT8, size).data
 
+    def wipe(self, pointer: Any, nbytes: int) -> None:
+        with self.guard:
+            pointer.memset_async(0, nbytes, self.stream)
+            self.stream.synchronize()
+
     def download(self, pointer: Any, nbytes: int, overlap: bool) -> Iterator[memoryview]:
         ahead = None
         for start in range(0, nbytes, STAGING_BYTES):

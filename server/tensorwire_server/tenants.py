@@ -1,0 +1,61 @@
+"""All that one tenant holds and may reach. Nothing in it is shared with another, but the device and its kernels."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .engine import Engine
+from .executor import Lane
+from .leases import Leases
+from .memory import Pool, Tensor
+from .names import Names
+from .programs import Programs
+from .runner import Runner
+from .sessions import Session
+from .tokens import OWNER, Grant
+
+if TYPE_CHECKING:
+    from .service import Service
+
+
+class Tenant:
+    def __init__(self, service: "Service", name: str, pool: Pool, folder: Path | None) -> None:
+        self.service, self.name, self.pool = service, name, pool
+        self.grant: Grant | None = None
+        """That of its present token. The owner has none, and neither has a tenant whose token was revoked."""
+        settings = service.settings
+        self.executor = Lane(service.executor)
+        self.engine = Engine(pool, settings.execution, service.compiler, service.executor.stopped)
+        self.runner = Runner(self.engine)
+        self.names = Names(pool, folder and folder / "tensors")
+        self.programs = Programs(self.runner, self.names, folder and folder / "programs")
+        self.sessions: Leases[Session] = Leases(settings.lease_seconds)
+        self.handles: Leases[Tensor] = Leases(settings.lease_seconds)
+        """The tensors that REST callers hold."""
+
+    @property
+    def is_owner(self) -> bool:
+        return self.name == OWNER
+
+    def admit(self, grant: Grant | None) -> None:
+        """Takes a new token's limits, or None for a revoked one. All that the old token had opened ends."""
+        if grant != self.grant:
+            for session in self.sessions.clear():
+                session.close()
+            self.handles.clear()
+            self.executor.abandon()
+            self.grant, whole = grant, self.service.heap.account.limit
+            self.pool.account.limit = min(grant.memory_limit or whole // 2, whole) if grant else whole // 2
+
+    def sweep(self) -> None:
+        for session in self.sessions.expire(Session.in_use):
+            session.close()
+        self.handles.expire()
+
+    def counters(self) -> dict[str, int]:
+        """The owner's are those of the whole server."""
+        tenants = [*self.service.tenants.values()] if self.is_owner else [self]
+        return {
+            "kernels_launched": sum([tenant.engine.launched for tenant in tenants]),
+            "kernels_compiled": sum([tenant.engine.compiled for tenant in tenants]),
+            "memory_used": sum([tenant.pool.used for tenant in tenants]),
+        }
