@@ -10,6 +10,7 @@ import pytest
 
 import tensorwire as tw
 from servers import Server
+from tensorwire_server import cli
 
 
 def tensorwire(*arguments, **variables):
@@ -60,3 +61,56 @@ def test_doctor_names_the_device_and_passes(device_name):
     result = tensorwire("doctor", "--device", device_name)
     assert result.returncode == 0, result.stdout + result.stderr
     assert all(word in result.stdout for word in (device_name, "compiler", "blas", "ok      split reductions"))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command in this process. Gives its output, or else its complaint."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tensorwire", *arguments])
+        try:
+            cli.main()
+        except SystemExit as ending:
+            return f"{ending.code} {capsys.readouterr().err}"
+        return capsys.readouterr().out.strip()
+
+    return run
+
+
+def test_a_running_server_follows_the_token_commands(server, command, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", server.environment["XDG_DATA_HOME"])
+    token = command("token", "create", "carol", "--memory-limit", "8MiB", "--disk-limit", "1GiB")
+    assert "already has a token" in command("token", "create", "carol")
+    listing = command("token", "list")
+    assert ["carol", "8.0MiB", "1.0GiB"] in [line.split()[:3] for line in listing.splitlines()]
+    assert token not in listing
+
+    def ask():
+        return server.http.get("/v1/device", headers={"Authorization": f"Bearer {token}"})
+
+    assert ask().json()["memory_limit"] == 8 << 20
+    assert command("token", "revoke", "carol") == ""
+    assert ask().status_code == 401
+    assert "carol" not in command("token", "list")
+    assert "carol has no token" in command("token", "revoke", "carol")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("token create dave --memory-limit lots", "bad setting memory_limit"),
+        ("token create dave --disk-limit 0", "bad setting disk_limit"),
+        ("token create ../dave", "name a tenant"),
+        ("token create owner", "name a tenant"),
+        ("token revoke dave.SECRET", "name a tenant"),
+        ("token SECRET", "invalid choice"),
+        ("serve --token SECRET", "TENSORWIRE_TOKEN"),
+        ("serve --token=SECRET", "TENSORWIRE_TOKEN"),
+    ],
+)
+def test_a_bad_command_is_explained_without_repeating_a_token(command, arguments, complaint):
+    text = command(*arguments.split())
+    assert complaint in text
+    assert "SECRET" not in text
+    assert command("token", "list").split() == ["NAME", "MEMORY", "DISK", "CREATED"]

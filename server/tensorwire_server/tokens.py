@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from tensorwire_schemas.errors import ArgumentError, UnknownNameError, explain, quoted
+from tensorwire_schemas.errors import ArgumentError, UnknownNameError, explain
 
 from .files import sync_folder, write_atomically
 
@@ -43,9 +43,8 @@ class Tokens:
 
     def _path(self, tenant: str) -> Path:
         if not _NAME.fullmatch(tenant) or tenant == OWNER:
-            raise ArgumentError(
-                f"{quoted(tenant)} cannot name a tenant: use up to 32 of a-z, 0-9, - and _, and not {OWNER!r}"
-            )
+            # It is not repeated, as it may be a token given in place of its name.
+            raise ArgumentError(f"that cannot name a tenant: use up to 32 of a-z, 0-9, - and _, and not {OWNER!r}")
         return self._folder / f"{tenant}.json"
 
     def create(self, tenant: str, memory_limit: int | None = None, disk_limit: int | None = None) -> str:
