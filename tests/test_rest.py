@@ -149,7 +149,7 @@ def problem_of(response):
         ({"values": [1]}, None, "bad_argument", "data"),
         (b'{"data": [1', "application/json", "bad_message", "not JSON"),
         (b"[" * 100_000, "application/json", "bad_message", "not JSON"),
-        (npy(np.ones(2)), "", "bad_message", NPY),
+        (npy(np.ones(2)), "application/json", "bad_message", NPY),
         (b"1,2", "text/csv", "bad_media_type", "text/csv"),
         (
             msgpack.packb({"dtype": "float32", "shape": [5], "data": bytes(16)}),
@@ -166,7 +166,7 @@ def problem_of(response):
         (msgpack.packb(X)[:-3], MSGPACK, "bad_message", "truncated"),
         (npy(np.ones(9))[:-1], NPY, "bad_descriptor", "only 71"),
         (npy(np.ones(9)) + b"0", NPY, "bad_descriptor", "more"),
-        (npy(np.array([{}])), NPY, "bad_dtype", "not a supported dtype"),
+        (npy(np.array([{}])), NPY, "bad_dtype", "pickled"),
         (b"PK\3\4 an npz file", NPY, "bad_message", "not a .npy"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 import msgpack
 
 from .buffer import Spec
+from .documents import unpack as unpack
 from .dtypes import NAMES, as_dtype
 from .errors import DescriptorError, LimitError, MessageError, TensorwireError
 from .limits import MAX_HEADER_BYTES
@@ -28,13 +29,6 @@ SMALL_BYTES = 1 << 16
 """Payloads up to this size are copied, to go out in one write."""
 
 Chunk = bytes | memoryview
-
-
-def unpack(data: Chunk | bytearray) -> Any:
-    try:
-        return msgpack.unpackb(data, use_list=False)
-    except (ValueError, TypeError) as error:
-        raise MessageError(f"malformed or truncated msgpack: {str(error) or type(error).__name__}") from None
 
 
 @functools.lru_cache(maxsize=1024)

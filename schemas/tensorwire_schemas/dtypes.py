@@ -1,6 +1,7 @@
 """The dtypes that tensorwire carries, and NumPy 2's promotion rules for them."""
 
 import functools
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeAlias
 
@@ -44,12 +45,25 @@ _SHORT = {"bf16": BFLOAT16, "f8e4m3": FLOAT8} | {
     f"{dtype.kind}{dtype.itemsize * 8}": dtype for dtype in NAMES if dtype.kind in "iufc"
 }
 _BY_NAME = _SHORT | {name: dtype for dtype, name in NAMES.items()}
+_ALIASES = (
+    {"half": FLOAT16, "single": FLOAT32, "float": FLOAT64, "double": FLOAT64, "int": INT64, "long": INT64}
+    | {"complex": COMPLEX128, "boolean": BOOL, "bool_": BOOL, "fp16": FLOAT16, "fp32": FLOAT32, "fp64": FLOAT64}
+    | {"f8_e4m3": FLOAT8}
+    | {dtype.str: dtype for dtype in NAMES if dtype not in (BFLOAT16, FLOAT8)}
+    | {code: np.dtype(code) for code in ("i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4")}
+    | _BY_NAME
+)
+"""Other libraries' names, in lower case. NumPy's "f8" is left out, as "i8" and "u8" count bits here."""
+_LIBRARY = re.compile(r"^(np|numpy|jnp|torch|tf|tw)\.")
 
 
 def as_dtype(value: object) -> DType:
     """The dtype for a NumPy dtype or type, or for a name such as "float32" or "f32" (short names count bits)."""
     try:
-        dtype = _BY_NAME[value] if isinstance(value, str) else np.dtype(value).newbyteorder("=")  # type: ignore[call-overload]
+        if isinstance(value, str):
+            dtype = _BY_NAME[value] if value in _BY_NAME else _ALIASES[_LIBRARY.sub("", value[:40].lower())]
+        else:
+            dtype = np.dtype(value).newbyteorder("=")  # type: ignore[call-overload]
     except (KeyError, TypeError, ValueError):
         dtype = None
     if value is None or dtype not in NAMES:
@@ -59,7 +73,7 @@ def as_dtype(value: object) -> DType:
 
 def _named_dtype(name: object) -> DType:
     try:
-        return as_dtype(name if isinstance(name, str) else repr(name))
+        return as_dtype(name if isinstance(name, str) else quoted(name))
     except DTypeError as error:
         raise ValueError(error.detail) from None
 

@@ -1,5 +1,6 @@
 """Typed errors, and their form on the wire: RFC 9457 problem documents."""
 
+import reprlib
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any, ClassVar, Self
@@ -7,6 +8,9 @@ from typing import Any, ClassVar, Self
 from pydantic import ValidationError
 
 _BY_CODE: dict[str, type["TensorwireError"]] = {}
+_MAX_COMPLAINTS = 10_000
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxtuple, _BRIEF.maxlist, _BRIEF.maxstring, _BRIEF.maxother = 3, 24, 24, 200, 200
 
 
 class TensorwireError(Exception):
@@ -51,12 +55,14 @@ def from_problem(problem: Mapping[str, Any]) -> TensorwireError:
 
 def quoted(value: object) -> str:
     """A caller's value, escaped and short enough for an error message."""
-    text = repr(value)
+    text = _BRIEF.repr(value[:80] if isinstance(value, bytes) else value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def explain(error: ValidationError) -> str:
     """Pydantic's first few complaints on one line, without the input that they are about."""
+    if error.error_count() > _MAX_COMPLAINTS:  # it can only list them all
+        return f"{error.error_count()} of its fields are wrong"
     complaints = error.errors(include_input=False, include_url=False)[:3]
     places = (".".join(str(part)[:40] for part in complaint["loc"]) for complaint in complaints)
     return "; ".join(f"{place}: {c['msg']}" if place else c["msg"] for place, c in zip(places, complaints))
@@ -132,6 +138,12 @@ class LimitError(TensorwireError, ValueError):
     code, status = "too_large", 413
 
 
+class BusyError(TensorwireError, RuntimeError):
+    """The caller has too much in progress, and may try again."""
+
+    code, status = "busy", 429
+
+
 class UnknownHandleError(TensorwireError, KeyError):
     code, status = "unknown_handle", 404
 
@@ -141,7 +153,7 @@ class UnknownNameError(TensorwireError, KeyError):
 
 
 class OutOfMemoryError(TensorwireError, MemoryError):
-    code, status = "out_of_memory", 507
+    code, status = "out_of_memory", 422
 
 
 class CancelledError(TensorwireError, RuntimeError):

@@ -11,9 +11,9 @@ import msgpack
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from .buffer import Spec
-from .codec import unpack
-from .errors import GraphError, TensorwireError, explain
-from .limits import MAX_NODES
+from .documents import unpack
+from .errors import GraphError, LimitError, TensorwireError, explain
+from .limits import MAX_EDGES, MAX_NODES, MAX_PRIMITIVES
 from .ops import lookup
 from .trace import SCALARS, Bound, Trace, Value
 
@@ -22,12 +22,14 @@ TENSOR_LEAVES = ("handle", "tensor")
 
 _NODES_PER_STRETCH = 24
 
+Positions = Annotated[tuple[NonNegativeInt, ...], Field(max_length=MAX_NODES, fail_fast=True)]
+
 
 class Node(NamedTuple):
     """An op on earlier nodes, which it names by position; or a leaf."""
 
     op: str
-    inputs: tuple[NonNegativeInt, ...] = ()
+    inputs: Positions = ()
     params: dict[str, Any] | None = None
 
 
@@ -35,9 +37,9 @@ class Graph(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     nodes: Annotated[list[Node], Field(max_length=MAX_NODES, fail_fast=True)]
-    keep: tuple[NonNegativeInt, ...] = Field((), description="Nodes whose values get the request's new handles.")
-    fetch: tuple[NonNegativeInt, ...] = Field((), description="Nodes whose values the reply carries.")
-    check: tuple[NonNegativeInt, ...] = Field((), description="Nodes whose errors, if any, the reply reports.")
+    keep: Positions = Field((), description="Nodes whose values get the request's new handles.")
+    fetch: Positions = Field((), description="Nodes whose values the reply carries.")
+    check: Positions = Field((), description="Nodes whose errors, if any, the reply reports.")
 
     @classmethod
     def decode(cls, data: bytes) -> "Graph":
@@ -45,6 +47,8 @@ class Graph(BaseModel):
             graph = cls.model_validate(unpack(data))
         except ValidationError as error:
             raise GraphError(f"malformed graph: {explain(error)}") from None
+        if len(data) > MAX_EDGES and sum([len(node.inputs) for node in graph.nodes]) > MAX_EDGES:
+            raise LimitError(f"the nodes of a graph may have {MAX_EDGES} inputs in all")
         for position, node in enumerate(graph.nodes):
             if node.inputs and max(node.inputs) >= position:
                 raise GraphError(f"node {position} uses node {max(node.inputs)}, which is not before it", node=position)
@@ -109,6 +113,8 @@ def expand(graph: Graph, handles: int, specs: Sequence[Spec]) -> Generator[None,
                 value = lookup(op).apply(trace, [values[i] for i in inputs], params or {})
             except TensorwireError as error:
                 raise error.at(position) from None
+            if len(trace.values) > MAX_PRIMITIVES:
+                raise LimitError(f"a graph's ops may expand to {MAX_PRIMITIVES} primitives; split it", node=position)
             if trace.bounds:
                 bounds += [(bound, position) for bound in trace.bounds]
                 trace.bounds.clear()

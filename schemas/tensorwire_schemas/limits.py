@@ -3,9 +3,23 @@
 MAX_RANK = 32
 MAX_TENSOR_BYTES = 1 << 48
 MAX_NODES = 1 << 18
+MAX_EDGES = 8 * MAX_NODES
+"""The inputs of all a graph's nodes."""
+MAX_PRIMITIVES = 8 * MAX_NODES
+"""What a graph's ops expand to."""
+MAX_PORTS = 1 << 16
+"""The inputs of a REST graph; and likewise the values that it fetches, and that it keeps."""
+MAX_REST_HANDLES = 1 << 16
+"""Of one tenant. A tensor with no elements costs nothing against a quota."""
 MAX_HEADER_BYTES = 32 << 20
 MAX_DOCUMENT_BYTES = 32 << 20
 """A JSON or plain msgpack body, which has to be parsed whole."""
+MAX_DOCUMENT_VALUES = 1 << 23
+MAX_DOCUMENT_CONTAINERS = 1 << 21
+MAX_TENANT_DOCUMENT_BYTES = 2 * MAX_DOCUMENT_BYTES
+"""Of the bodies that one tenant has in progress; and likewise of the answers."""
+MAX_WAIT_SECONDS = 60
+"""For room among those, and for the next bytes of a body."""
 MAX_JSON_ELEMENTS = 1 << 22
 """Elements in one JSON answer."""
 MAX_NAME_LENGTH = 256

@@ -19,6 +19,9 @@ from ..trace import OPERATORS, Bound, Trace, Value
 
 Function = TypeVar("Function", bound=Callable[..., Value])
 
+_MAX_PARAMS = 64
+"""Past this, they are not worth a complaint each."""
+
 
 class Op:
     """Positional parameters of `function` are the op's inputs, and keyword-only ones its params.
@@ -49,6 +52,8 @@ class Op:
             if not self.min_inputs <= len(inputs) <= self.max_inputs:
                 names = ", ".join(p.name for p in self.inputs) or "no inputs"
                 raise ArgumentError(f"takes {names}, but was given {len(inputs)} inputs")
+            if len(params) > _MAX_PARAMS:
+                raise ArgumentError(f"takes {len(self._keywords)} params, but was given {len(params)}")
             arguments = (trace,) if self._takes_trace else inputs
             if params or self._keywords:
                 result = self.function(*arguments, **self.params.model_validate(params).__dict__)

@@ -10,9 +10,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from tensorwire_schemas import __version__
-from tensorwire_schemas.errors import ArgumentError, DeviceError, MessageError, TensorwireError
+from tensorwire_schemas.errors import ArgumentError, DeviceError, MessageError, TensorwireError, quoted
 
 from ..service import Service
 from . import program_routes, session_routes, status_routes, tensor_routes
@@ -23,17 +24,32 @@ def _respond(problem: dict[str, Any], headers: Mapping[str, str] | None = None) 
     return Response(json.dumps(problem), problem["status"], headers, PROBLEM)
 
 
+def _methods(request: Request) -> list[str]:
+    """Starlette's own answer names only those of the first route that has the path."""
+    return [
+        method
+        for method in ("GET", "PUT", "POST", "DELETE")
+        if any(route.matches({**request.scope, "method": method})[0] is Match.FULL for route in request.app.routes)
+    ]
+
+
 async def _answer_error(request: Request, error: Exception) -> Response:
     _release(error)
     if isinstance(error, HTTPException):
         status = HTTPStatus(error.status_code)
+        detail, headers = error.detail, error.headers
+        if status == HTTPStatus.NOT_FOUND:
+            detail = f"there is no route {quoted(request.scope['path'])}; /docs lists them"
+        elif status == HTTPStatus.METHOD_NOT_ALLOWED:
+            headers = {"Allow": ", ".join(_methods(request))}
+            detail = f"this route takes {headers['Allow']}, not {request.method}; curl's -X sets the method"
         problem = {
             "title": status.phrase,
             "status": status.value,
             "code": status.name.lower(),
-            "detail": error.detail,
+            "detail": detail,
         }
-        return _respond(problem, error.headers)
+        return _respond(problem, headers)
     if isinstance(error, RequestValidationError):
         error = ArgumentError("; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
     elif isinstance(error, ClientDisconnect):
@@ -59,6 +75,7 @@ def create_app(service: Service) -> FastAPI:
         summary="Holds tensors on a device, and runs op graphs on them as fused kernels.",
         responses=PROBLEMS,
         redoc_url=None,
+        redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service

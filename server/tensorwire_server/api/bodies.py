@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import io
+import itertools
 import json
-import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -12,38 +11,30 @@ import msgpack
 import numpy as np
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
-from numpy.lib import format as npy
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from tensorwire_schemas import codec
-from tensorwire_schemas.buffer import Spec, bytes_of, dense_chunks
-from tensorwire_schemas.dtypes import BFLOAT16, FLOAT8, as_dtype
-from tensorwire_schemas.errors import (
-    ArgumentError,
-    DescriptorError,
-    LimitError,
-    MediaTypeError,
-    MessageError,
-    explain,
-    quoted,
-)
+from tensorwire_schemas.buffer import CHUNK_BYTES, Spec, bytes_of, dense_chunks
+from tensorwire_schemas.documents import Census, unpack
+from tensorwire_schemas.errors import ArgumentError, DescriptorError, LimitError, MessageError, explain, quoted
 from tensorwire_schemas.limits import MAX_DOCUMENT_BYTES, MAX_JSON_ELEMENTS
 
 from ..memory import Pool, Tensor
-from .elements import to_array, to_document
+from . import npy
+from .allowances import FREE_BYTES, Allowances
+from .elements import to_array, to_document, written_size
+from .media import JSON as JSON
+from .media import MSGPACK as MSGPACK
+from .media import NPY as NPY
+from .media import Body
+from .media import accepted as accepted
 from .models import TensorBody
 
-JSON, MSGPACK, NPY = "application/json", "application/msgpack", "application/x-npy"
-
-_SYNONYMS = {
-    "": JSON,
-    "application/x-www-form-urlencoded": JSON,  # what curl sends unless it is told otherwise
-    "application/x-msgpack": MSGPACK,
-    "application/vnd.msgpack": MSGPACK,
-}
-_REFUSED = re.compile(r";\s*q=0\.?0*\s*$")
-_NPY_HEADER_BYTES = 1 << 14
+_BODIES, _ANSWERS = Allowances(), Allowances()
+"""They are apart because a request that holds room for its body may wait for room for its answer."""
+_SMALL_BYTES = 1 << 14
+_JSON_ELEMENT_BYTES = MAX_DOCUMENT_BYTES // MAX_JSON_ELEMENTS
 
 Model = TypeVar("Model", bound=BaseModel)
 Result = TypeVar("Result")
@@ -51,52 +42,52 @@ Result = TypeVar("Result")
 
 async def off_loop(size: int, function: Callable[[], Result]) -> Result:
     """Runs work on a thread, unless its size in bytes is so small that the handover would cost more."""
-    return await asyncio.to_thread(function) if size > 1 << 14 else function()
-
-
-def _media_type(text: str) -> str:
-    name = text.partition(";")[0].strip().lower()
-    return _SYNONYMS.get(name, name)
-
-
-def content_type(request: Request, offered: Sequence[str]) -> str:
-    name = _media_type(request.headers.get("content-type", ""))
-    if name not in offered:
-        raise MediaTypeError(f"Content-Type {quoted(name)} is not one of {', '.join(offered)}")
-    return name
-
-
-def accepted(request: Request, offered: Sequence[str]) -> str:
-    """The first offered type that the caller lists, or else JSON."""
-    listed = [_media_type(item) for item in request.headers.get("accept", "").split(",") if not _REFUSED.search(item)]
-    return next((name for name in listed if name in offered), JSON)
+    return await asyncio.to_thread(function) if size > _SMALL_BYTES else function()
 
 
 async def read_document(request: Request, model: type[Model]) -> Model:
-    kind = content_type(request, (JSON, MSGPACK))
-    body = bytearray()
-    declared = int(request.headers.get("content-length", 0))
-    if declared <= MAX_DOCUMENT_BYTES:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_DOCUMENT_BYTES:
-                break
-    if max(declared, len(body)) > MAX_DOCUMENT_BYTES:
+    return await _read_document(request, Body(request, (JSON, MSGPACK)), model)
+
+
+async def _read_document(request: Request, body: Body, model: type[Model]) -> Model:
+    _check_size(body.size or 0)
+    kind, data = await body.kind(), bytearray()
+    if (body.size or len(await body.peek(FREE_BYTES + 1))) > FREE_BYTES:
+        await _BODIES.reserve(request.state.tenant.pool, body.size or MAX_DOCUMENT_BYTES)
+    census = Census()
+    while chunk := await body.read():
+        _check_size(len(data) + len(chunk))
+        if kind == JSON:
+            census.add(chunk.count(b"[") + chunk.count(b"{"), chunk.count(b",") + chunk.count(b":"))
+        data += chunk
+    request.state.document_size = len(data)
+    return await off_loop(len(data), lambda: _validate(unpack(data) if kind == MSGPACK else _parse_json(data), model))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_DOCUMENT_BYTES:
         raise LimitError(f"a JSON or msgpack body may have {MAX_DOCUMENT_BYTES} bytes; upload a larger tensor as {NPY}")
 
-    def parse() -> Model:
-        try:
-            return model.model_validate(
-                codec.unpack(body) if kind == MSGPACK else from_json(body.decode(json.detect_encoding(body)))
-            )
-        except ValidationError as error:
-            raise ArgumentError(explain(error)) from None
-        except MessageError:
-            raise
-        except ValueError as error:
-            raise MessageError(f"the body is not JSON ({error}); set Content-Type to send {MSGPACK} or {NPY}") from None
 
-    return await off_loop(len(body), parse)
+def _parse_json(data: bytearray) -> Any:
+    try:
+        encoding = json.detect_encoding(data)
+        return from_json(data if encoding == "utf-8" else data.decode(encoding).encode())
+    except ValueError as error:
+        if data.startswith(b"\x1f\x8b"):
+            fix = "for gzip, add the header 'Content-Encoding: gzip'"
+        else:
+            fix = f"curl sends a file with --data-binary @FILE, and Content-Type may be {MSGPACK} or {NPY}"
+        start = data[:24].decode("ascii", "backslashreplace")
+        raise MessageError(f"the body, which starts {quoted(start)}, is not JSON ({error}); {fix}") from None
+
+
+def _validate(document: Any, model: type[Model]) -> Model:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        too_long = error.error_count() == 1 and error.errors(include_input=False)[0]["type"] == "too_long"
+        raise (LimitError if too_long else ArgumentError)(explain(error)) from None
 
 
 @contextlib.contextmanager
@@ -111,7 +102,10 @@ def departure(request: Request) -> Iterator[asyncio.Future[Any]]:
 
 async def upload(pool: Pool, body: TensorBody, size: int) -> Tensor:
     """`size` is that of the document which held the tensor."""
-    array = await off_loop(size, lambda: to_array(body))
+    if size > _SMALL_BYTES:
+        await asyncio.sleep(0)  # it may hold thousands of small ones
+    array = await off_loop(written_size(body.data), lambda: to_array(body))
+    body.data = None
     return await on_device(pool, array.nbytes, lambda: pool.upload(array))
 
 
@@ -124,42 +118,43 @@ async def on_device(pool: Pool, size: int, transfer: Callable[[], Result]) -> Re
 
 
 def document_size(request: Request) -> int:
-    return int(request.headers.get("content-length", MAX_DOCUMENT_BYTES))
+    """Of the body that `read_document` has read."""
+    size: int = request.state.document_size
+    return size
 
 
 async def read_tensor(request: Request, pool: Pool) -> Tensor:
-    if content_type(request, (JSON, MSGPACK, NPY)) == NPY:
-        return await _read_npy(request.stream(), pool)
-    return await upload(pool, await read_document(request, TensorBody), document_size(request))
+    body = Body(request, (JSON, MSGPACK, NPY))
+    if await body.kind() == NPY:
+        return await _read_npy(body, pool)
+    return await upload(pool, await _read_document(request, body, TensorBody), document_size(request))
 
 
-async def _read_npy(chunks: AsyncIterator[bytes], pool: Pool) -> Tensor:
+async def _read_npy(body: Body, pool: Pool) -> Tensor:
     """A row-major, little-endian file goes straight to the device. Any other is converted on the host."""
-    head = io.BytesIO()
-    while head.tell() < _NPY_HEADER_BYTES and (chunk := await anext(chunks, None)) is not None:
-        head.write(chunk)
-    head.seek(0)
-    try:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran, stored = read_header(head)
-    except Exception as error:  # NumPy's parser raises many kinds
-        raise MessageError(f"the body is not a .npy file: {str(error)[:200]}") from None
-    spec = Spec(as_dtype(stored), tuple(map(int, shape)))
-    tensor = pool.allocate(spec, spec.nbytes)
-    staged = np.empty(shape[::-1] if fortran else shape, stored) if fortran or stored != spec.dtype else None
+    spec, stored, fortran, start = npy.parse(await body.peek(npy.MAX_BYTES))
+    if body.size is not None:
+        _check_length(spec, body.size - start)
+    tensor, staged = pool.allocate(spec, spec.nbytes), None
+    if fortran or stored != spec.dtype:
+        _charge = pool.allocate(spec, spec.nbytes, real=False)
+        staged = np.empty(spec.shape[::-1] if fortran else spec.shape, stored)
     sink = pool.backend.writer(tensor.memory, spec.nbytes) if staged is None else codec.MemorySink(bytes_of(staged))
-    received = 0
-    chunk = head.read()
-    while chunk is not None and (received := received + len(chunk)) <= spec.nbytes:
+    received, chunk = 0, (await body.read())[start:] or await body.read()
+    while chunk and (received := received + len(chunk)) <= spec.nbytes:
         codec.fill(sink, chunk)
-        chunk = await anext(chunks, None)
-    if received != spec.nbytes:
-        found = "more" if received > spec.nbytes else f"only {received}; curl needs --data-binary, not -d"
-        raise DescriptorError(f"the .npy header promises {spec.nbytes} bytes of data, but the body has {found}")
+        chunk = await body.read()
+    _check_length(spec, received)
     if staged is not None:
         converted = dense_chunks(staged.T if fortran else staged, spec.dtype)
         await on_device(pool, spec.nbytes, lambda: pool.write(tensor, converted))
     return tensor
+
+
+def _check_length(spec: Spec, length: int) -> None:
+    if length != spec.nbytes:
+        found = "more" if length > spec.nbytes else f"only {length}; curl needs --data-binary, not -d"
+        raise DescriptorError(f"the .npy header promises {spec.nbytes} bytes of data, but the body has {found}")
 
 
 async def copied(chunks: Iterable[codec.Chunk]) -> AsyncIterator[bytes]:
@@ -169,10 +164,16 @@ async def copied(chunks: Iterable[codec.Chunk]) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)
 
 
+def _answer_size(specs: Iterable[Spec], kind: str) -> int:
+    return sum(
+        [spec.nbytes // spec.dtype.itemsize * _JSON_ELEMENT_BYTES if kind == JSON else spec.nbytes for spec in specs]
+    )
+
+
 def check_fits(specs: Sequence[Spec], kind: str) -> None:
-    elements = sum(spec.nbytes // spec.dtype.itemsize for spec in specs)
-    if elements > MAX_JSON_ELEMENTS if kind == JSON else sum(spec.nbytes for spec in specs) > MAX_DOCUMENT_BYTES:
-        raise LimitError(f"{elements} elements are too many for one {kind} answer; GET a tensor with Accept: {NPY}")
+    if _answer_size(specs, kind) > MAX_DOCUMENT_BYTES:
+        most = f"{MAX_JSON_ELEMENTS} elements" if kind == JSON else f"{MAX_DOCUMENT_BYTES} bytes"
+        raise LimitError(f"an {kind} answer may have {most}; GET a larger tensor with Accept: {NPY}")
 
 
 async def document_answer(
@@ -182,7 +183,14 @@ async def document_answer(
         document = wrap({key: to_document(pool.download(tensor), kind == MSGPACK) for key, tensor in tensors.items()})
         return to_json(document) if kind == JSON else bytes(msgpack.packb(document))
 
-    return Response(await on_device(pool, sum(t.spec.nbytes for t in tensors.values()), encode), media_type=kind)
+    size = _answer_size([tensor.spec for tensor in tensors.values()], kind) + 64 * len(tensors)
+    await _ANSWERS.reserve(pool, size)
+    data = await on_device(pool, size, encode)
+    if len(data) <= CHUNK_BYTES:
+        return Response(data, media_type=kind)
+    # In pieces, so that the request keeps its room until the caller has read them.
+    pieces = (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+    return StreamingResponse(copied(pieces), media_type=kind, headers={"content-length": str(len(data))})
 
 
 async def tensor_answer(request: Request, pool: Pool, tensor: Tensor) -> Response:
@@ -190,11 +198,6 @@ async def tensor_answer(request: Request, pool: Pool, tensor: Tensor) -> Respons
     if kind != NPY:
         check_fits([spec], kind)
         return await document_answer(pool, kind, {"": tensor}, lambda documents: documents[""])
-    if spec.dtype in (BFLOAT16, FLOAT8):
-        raise MediaTypeError(f".npy cannot hold {spec.dtype}; accept {MSGPACK}, or convert it with the astype op")
-    header = io.BytesIO()
-    npy.write_array_header_1_0(header, {"descr": spec.dtype.str, "fortran_order": False, "shape": spec.shape})
-    chunks = (chunk for part in ([header.getvalue()], pool.chunks(tensor)) for chunk in part)
-    return StreamingResponse(
-        copied(chunks), media_type=NPY, headers={"content-length": str(header.tell() + spec.nbytes)}
-    )
+    header = npy.encode(spec)
+    chunks = copied(itertools.chain([header], pool.chunks(tensor)))
+    return StreamingResponse(chunks, media_type=NPY, headers={"content-length": str(len(header) + spec.nbytes)})

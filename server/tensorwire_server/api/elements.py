@@ -28,6 +28,16 @@ from .models import TensorBody
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
+_EXACT_FLOATS = 1 << 53
+
+
+def written_size(data: Any) -> int:
+    """Roughly, the bytes that a tensor's data took in its document."""
+    size = 4
+    while isinstance(data, list | tuple) and data:
+        size, data = size * len(data), data[0]
+    return size + len(data) if isinstance(data, bytes) else size
+
 
 def _flatten(data: Any) -> tuple[list[Any], Shape]:
     level, shape = [data], []
@@ -62,7 +72,12 @@ def _convert(values: list[Any], dtype: DType | None) -> Array:
         misfits = exact[lost][:1].tolist()
     else:
         low, high = integer_range(dtype) if dtype in INTEGERS else (0, 1)
-        misfits = list(itertools.islice((v for v in values if not low <= v <= high or v != int(v)), 1))
+        misfits = []
+        if float in kinds or (values and not low <= min(values) <= max(values) <= high):
+            misfits = list(itertools.islice((v for v in values if not low <= v <= high or v != int(v)), 1))
+        if float in kinds and high > _EXACT_FLOATS and not misfits:
+            for value in (v for v in values if abs(v) >= _EXACT_FLOATS and type(v) is float):
+                raise RangeError(f"data holds {value}, which may have lost digits; write it with no point or exponent")
         array = np.array([] if misfits else values, dtype)
     if misfits:
         raise RangeError(f"data holds {quoted(misfits[0])}, which does not fit {dtype}")
@@ -87,7 +102,8 @@ def to_array(body: TensorBody) -> Array:
     else:
         array = _convert(values, dtype)
     if shape is not None and (
-        checked_size(shape, array.itemsize) != array.size or (len(nesting) > 1 and nesting != shape)
+        checked_size(shape, array.itemsize) != array.size
+        or (len(nesting) > 1 and nesting != (shape if values else shape[: len(nesting)]))
     ):
         raise ShapeError(f"shape is {list(shape)}, but data has the shape {list(nesting)}")
     return array.reshape(nesting if shape is None else shape)

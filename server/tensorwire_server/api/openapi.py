@@ -1,5 +1,6 @@
 """What the OpenAPI document must be told, because the routes read and write their bodies themselves."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,8 +40,8 @@ def gives(model: type[BaseModel] | None, *kinds: str) -> dict[int | str, dict[st
 PROBLEMS: dict[int | str, dict[str, Any]] = {
     status: {"description": description, "content": _content(Problem, [PROBLEM])}
     for status, description in (
-        ("4XX", "The request is at fault"),
-        ("5XX", "The device, its memory or the disk is"),
+        ("4XX", "The request is at fault, or asks for more than there is"),
+        ("5XX", "The server, its device or its disk has failed"),
     )
 }
 
@@ -48,6 +49,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 def add_schemas(app: FastAPI) -> None:
     generate = app.openapi
 
+    @functools.cache
     def openapi() -> dict[str, Any]:
         document = generate()
         models = (CallBody, Hello, LoopParams, Problem, ProgramBody, RunAnswer, RunBody, TensorBody, TensorData)
