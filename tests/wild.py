@@ -1,0 +1,198 @@
+"""Seeded input that is mostly plausible, and now and then absurd."""
+
+import functools
+import math
+import random
+
+import numpy as np
+
+from tensorwire_schemas.buffer import Spec
+from tensorwire_schemas.dtypes import NAMES
+from tensorwire_schemas.errors import TensorwireError
+from tensorwire_schemas.ops import OPS
+from tensorwire_schemas.ssa import verify
+from tensorwire_schemas.trace import Trace, scalar_kind
+
+DTYPES = sorted(NAMES, key=NAMES.get)
+EDGES = [0, -1, 32, 33, 255, 256, 1 << 16, (1 << 31) - 1, 1 << 31, 1 << 32, 1 << 47, 1 << 48, (1 << 63) - 1]
+EDGES += [-(1 << 31), -(1 << 48), -(1 << 63), 1 << 63, (1 << 64) - 1]
+FLOATS = [0.0, -0.0, 0.5, -1.5, 1.0, 2.0, 1e-320, 1e30, 1e308, math.inf, -math.inf, math.nan]
+JUNK = [None, True, "", "x", "NaN", "float32", "\0", "é" * 300, b"", b"\xc1", [], [[]], {}, {"": 0}, [None], [1] * 40]
+
+
+@functools.cache
+def _params_schema(op):
+    return OPS[op].params.model_json_schema()
+
+
+class Wild(random.Random):
+    def chance(self, probability):
+        return self.random() < probability
+
+    def integer(self):
+        return self.choice(EDGES) if self.chance(0.12) else self.choice([-2, -1, 0, 0, 1, 1, 1, 2, 2, 3, 4])
+
+    def number(self):
+        return self.choice([self.integer(), self.integer(), self.choice(FLOATS), self.chance(0.5)])
+
+    def junk(self):
+        return self.choice(self.choice([JUNK, EDGES, FLOATS]))
+
+    def shape(self):
+        return [self.choice([0, 1, 1, 2, 2, 2, 3, 3, 4, 32]) for _ in range(self.randrange(5))]
+
+    def array(self, dtype, shape):
+        size = math.prod(shape)
+        if dtype.kind != "b" and size < 1000 and self.chance(0.2):
+            return np.frombuffer(self.randbytes(size * dtype.itemsize), dtype).reshape(shape)
+        return (np.arange(size) % self.randrange(1, 4)).astype(dtype).reshape(shape)
+
+    def fitting(self, schema, root):
+        """A value of the type that a JSON Schema describes, whatever its bounds."""
+        if "$ref" in schema:
+            return self.fitting(root["$defs"][schema["$ref"].rpartition("/")[2]], root)
+        if options := schema.get("anyOf") or schema.get("oneOf"):
+            return self.fitting(self.choice(options), root)
+        if "enum" in schema:
+            return self.choice(schema["enum"])
+        if "prefixItems" in schema:
+            return [self.fitting(item, root) for item in schema["prefixItems"]]
+        if schema.get("type") == "array":
+            return [self.fitting(schema.get("items", {}), root) for _ in range(self.randrange(4))]
+        makers = {"integer": self.integer, "number": self.number, "boolean": lambda: self.chance(0.5)}
+        return None if schema.get("type") == "null" else makers.get(schema.get("type"), self.junk)()
+
+    def params(self, op):
+        schema = _params_schema(op)
+        return {
+            name: self.junk() if self.chance(0.02) else self.fitting(field, schema)
+            for name, field in schema["properties"].items()
+            if name in schema.get("required", ()) or self.chance(0.5)
+        }
+
+    def mutated(self, value):
+        """A copy of a document, with one part changed, dropped or repeated."""
+        if not isinstance(value, list | tuple | dict) or not value or self.chance(0.04):
+            return self.integer() if type(value) is int and self.chance(0.7) else self.junk()
+        copy = dict(value) if isinstance(value, dict) else list(value)
+        key = self.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+        if self.chance(0.07):
+            del copy[key]
+        elif isinstance(copy, list) and self.chance(0.1):
+            copy.insert(self.randrange(len(copy)), copy[key])
+        else:
+            copy[key] = self.mutated(copy[key])
+        return copy
+
+    def damaged(self, data):
+        data = bytearray(data)
+        for _ in range(self.randrange(1, 4)):
+            start = self.randrange(len(data) + 1)
+            data[start : start + self.choice([0, 1, 1, 1, 4, len(data)])] = self.randbytes(self.choice([0, 1, 1, 1, 4]))
+        return bytes(data)
+
+    def graph(self, ops):
+        """A REST graph that has a node for each of those ops whose type rule took one of many wild tries."""
+        trace, inputs, nodes, values = Trace(), {}, [], {}
+        usual, shape = self.choice([*DTYPES, *[np.dtype("float32")] * 8]), self.shape()
+
+        def operand():
+            if values and self.chance(0.4):
+                name = self.choice(list(values)[-3:])
+                return name, values[name]
+            if self.chance(0.2):
+                return (number := self.number()), trace.scalar(scalar_kind(number), 0)
+            dtype = usual if self.chance(0.6) else self.choice([*DTYPES, np.dtype("int64"), np.dtype("uint8")])
+            spec = Spec(dtype, tuple(shape if self.chance(0.4) else self.shape()))
+            return spec, trace.new("input", (), *spec, 0)
+
+        for op in ops:
+            for _ in range(60):
+                low, high = OPS[op].min_inputs, OPS[op].max_inputs
+                count = self.randrange(5) if self.chance(0.02) else self.randint(min(low, 4), min(high, 4))
+                operands, params = [operand() for _ in range(count)], self.params(op)
+                try:
+                    value = OPS[op].apply(trace, [value for _, value in operands], params)
+                except TensorwireError:
+                    continue
+                except Exception as error:
+                    error.add_note(f"{op} {params} on {[(x.op, x.dtype, x.shape) for _, x in operands]}")
+                    raise
+                names = [self._input(inputs, x) if isinstance(x, Spec) else x for x, _ in operands]
+                values[f"n{len(nodes)}"] = value
+                nodes.append({"id": f"n{len(nodes)}", "op": op, "inputs": names, "params": params})
+                break
+        return {"inputs": inputs, "nodes": nodes, "fetch": list(values)[-self.randint(1, 3) :]}
+
+    def _input(self, inputs, spec):
+        name = f"x{len(inputs)}"
+        inputs[name] = {"dtype": NAMES[spec.dtype], "shape": spec.shape, "data": self.array(*spec).tobytes()}
+        return name
+
+    def loop(self, depth=0):
+        """The params of a loop whose state is one tensor, and which may read `x` and `n`."""
+        index, state, arithmetic = f"i{depth}", f"s{depth}", ["add", "multiply", "floor_divide", "remainder", "pow"]
+        window = {"shape": [1], "strides": [1]}
+        nodes = [
+            {"id": "k", "op": "number", "inputs": [index, self.choice(["n", self.number()])],
+             "params": {"op": self.choice([*arithmetic, "bitwise_left_shift", "divide", "less"])}},
+            {"id": "v", "op": "view", "inputs": ["x", self.choice(["k", index])], "params": window},
+            {"id": "a", "op": self.choice(arithmetic), "inputs": [state, self.choice(["v", "k", "x"])]},
+            {"id": "u", "op": "update", "inputs": ["a", "v", self.choice(["k", index, 0])], "params": window},
+            {"id": "d", "op": "all", "inputs": [self.choice(["u", "v", state])]},
+        ]  # fmt: skip
+        results = ["a", "u", "u", state, "v", "k"]
+        if depth < 2 and self.chance(0.3):
+            nodes.append({"id": "L", "op": "loop", "inputs": ["u"], "params": self.loop(depth + 1)})
+            results += [f"L.s{depth + 1}"] * 4
+        return {
+            "count": self.randint(1, 4), "index": index, "state": [state], "nodes": nodes,
+            "next": [self.choice(results)], "outputs": self.sample(["v", "k", "d", index], self.randrange(3)),
+            "until": self.choice([None, None, "d"]),
+        }  # fmt: skip
+
+    def kernel(self):
+        """Encoded instructions, grown from those wild ones that the verifier takes, and their operands' dtype."""
+        dtype = self.choice([NAMES[each] for each in DTYPES if each.kind != "c"] + ["float32", "int32"] * 4)
+        lines = [["DefineGlobal", 0, dtype], ["DefineGlobal", 1, dtype], ["DefineLocal", self.randint(1, 9), dtype]]
+        lines += [["Special", "ThreadIdx"], ["Load", 0, 3, dtype], ["Store", 1, 3, 4, dtype]]
+        opened = []
+        for _ in range(self.randrange(20, 120)):
+            if opened and self.chance(0.08):
+                lines = _closed(lines, [opened.pop()])
+                continue
+            line = self._instruction(len(lines), dtype)
+            nested = [*opened, len(lines)] if line[0] in ("Range", "If") else opened
+            try:
+                verify.verify(_closed([*lines, line], nested))
+            except TensorwireError:
+                continue
+            lines, opened = [*lines, line], nested
+        return _closed(lines, opened), dtype
+
+    def _instruction(self, count, usual):
+        def dtype():
+            return self.choice([usual, usual, usual, "int32", "int32", "int64", NAMES[self.choice(DTYPES)]])
+
+        def x():
+            return [self.number(), dtype()] if self.chance(0.25) else self.randrange(max(3, count - 8), count)
+
+        memory, offset = self.randrange(3), self.choice([3, 3, [0, "int32"], x()])
+        return self.choice([
+            ["Const", self.number(), dtype()], ["DefineAcc", [self.number(), dtype()]], ["Assign", x(), x()],
+            ["Unary", self.choice(sorted(verify.UNARY)), x(), dtype()], ["Unary", "cast", x(), dtype()],
+            *[["Binary", self.choice(sorted(verify.BINARY)), x(), x(), dtype()]] * 4,
+            ["Compare", self.choice(sorted(verify.COMPARE)), x(), x()], ["Select", x(), x(), x()],
+            ["Length", memory], ["Load", memory, offset, usual], *[["Store", memory, offset, x(), usual]] * 2,
+            ["Range", [self.integer(), "int32"], x(), self.integer(), 0], ["If", x(), 0], ["Barrier"],
+            ["Special", self.choice(["ThreadIdx", "BlockIdx", "BlockDim", "GridDim"]), dtype()],
+            ["ReduceLocal", self.choice(sorted(verify.REDUCE)), x(), dtype()],
+        ])  # fmt: skip
+
+
+def _closed(lines, opened):
+    lines = list(lines)
+    for start in reversed(opened):
+        lines[start] = [*lines[start][:-1], len(lines)]
+        lines.append(["EndIf"] if lines[start][0] == "If" else ["EndRange", start])
+    return lines
