@@ -144,6 +144,10 @@ class BusyError(TensorwireError, RuntimeError):
     code, status = "busy", 429
 
 
+class HeadLimitError(LimitError):
+    code, status = "head_too_large", 431
+
+
 class UnknownHandleError(TensorwireError, KeyError):
     code, status = "unknown_handle", 404
 
@@ -192,6 +196,18 @@ class SessionError(TensorwireError, ConnectionError):
     """The server no longer holds this client's tensors."""
 
     code, status = "session_lost", 410
+
+
+class TlsError(TensorwireError, ConnectionError):
+    """The server's certificate is not the expected one, or only one end speaks TLS."""
+
+    code, status = "bad_tls", 426
+
+
+class UnavailableError(TensorwireError, ConnectionError):
+    """The server is shutting down, or has too many connections. The request had no effect."""
+
+    code, status = "unavailable", 503
 
 
 class TransportError(TensorwireError, ConnectionError):

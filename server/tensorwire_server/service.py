@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from tensorwire_schemas.errors import DeviceError
+from tensorwire_schemas.errors import DeviceError, TensorwireError
 
 from .backends.base import Backend
 from .compiler.plan import Compiler
@@ -38,6 +38,8 @@ class Service:
         self.tenants = {OWNER: self.owner}
         """Those that have been asked for since the server started."""
         self.failure: DeviceError | None = None
+        self.stopping: TensorwireError | None = None
+        """The answer to new requests, once the server has begun to shut down."""
         self._data_dir = data_dir
         self._tokens = None if data_dir is None else Tokens(data_dir)
         self._token = token.encode()

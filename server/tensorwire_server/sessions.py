@@ -111,6 +111,7 @@ class Intake:
             request = header if isinstance(header, TensorwireError) else parse_request(header)
         except MessageError as error:
             request = error.at(None)
+        request = session.tenant.service.stopping or request
         self._incoming = incoming = Incoming(number, request, self._deliver)
         sinks: list[codec.Sink | None] = [None] * len(specs)
         if specs and number >= session.expected and type(request) is Run:
