@@ -27,6 +27,7 @@ from .backends import open_backend
 from .backends.base import Backend
 from .backends.binaries import Binaries
 from .doctor import require_working
+from .files import claim_folder
 from .installed import install_ops
 from .service import Service
 from .settings import Settings
@@ -89,6 +90,7 @@ def run(
 
 
 def serve(settings: Settings) -> None:
+    claim_folder(settings.data_dir)
     backend = _open_device(settings)
     given = credentials.given_token()
     token = given or credentials.stored_token(settings.data_dir)
@@ -126,6 +128,8 @@ def serve_embedded(data_dir: Path | None) -> None:
     threading.Thread(target=watch_parent, daemon=True).start()
     try:
         settings = Settings()
+        if data_dir is not None:
+            claim_folder(data_dir)
         backend, listener = _open_device(settings), _listen("127.0.0.1", 0)
     except (ValidationError, TensorwireError) as error:
         print(explain(error) if isinstance(error, ValidationError) else " ".join(str(error).split()), flush=True)
