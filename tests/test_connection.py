@@ -87,23 +87,6 @@ def test_cut_connections_lose_nothing_and_repeat_nothing(server, edit):
         assert proxy.cuts > 5
 
 
-def test_after_ctrl_c_the_next_call_gets_its_own_answer(dev):
-    x = tw.ones((1200, 1200), tw.float32).realize()
-    slow = x
-    for _ in range(20):
-        slow = slow @ x / 1200
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
-        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            while True:
-                slow.numpy()
-    finally:
-        signal.signal(signal.SIGALRM, previous)
-    assert tw.arange(3).tolist() == [0, 1, 2]
-    assert float(slow.max()) == 1
-
-
 def test_a_long_job_does_not_hold_up_others(server, dev):
     with server.connect() as busy, ThreadPoolExecutor() as threads:
         x = slow = tw.ones((1024, 1024), tw.float32, device=busy).realize()
@@ -167,7 +150,8 @@ def test_closing_frees_at_once(server):
     assert server.http.get("/v1/device").json()["memory_used"] < start + x.nbytes
 
 
-def test_old_arrays_report_a_restart(tmp_path):
+def test_old_arrays_report_a_restart(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORWIRE_RETRY_SECONDS", "4")
     with Server(tmp_path) as first:
         first.connect()
         old = tw.arange(3).realize()

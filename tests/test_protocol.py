@@ -43,8 +43,10 @@ class Peer:
         self.socket.close()
 
     def read(self):
-        _, header_size, payload_size, _, _ = struct.unpack("<4sIQQQ", self.file.read(32))
-        header = msgpack.unpackb(self.file.read(header_size))
+        header, number = {}, 0
+        while not (header or number):  # a heartbeat has neither
+            _, header_size, payload_size, number, _ = struct.unpack("<4sIQQQ", self.file.read(32))
+            header = msgpack.unpackb(self.file.read(header_size))
         return header | {"data": self.file.read(payload_size)[-(32 + header_size) % 64 :]}
 
     def ask(self, header, payload=b""):

@@ -2,30 +2,73 @@
 
 import contextlib
 import select
+import selectors
 import socket
-from collections.abc import Iterable
+import ssl
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from time import monotonic
 from typing import Protocol
 
 import httpx
 
 from tensorwire_schemas.codec import Chunk, Decoder
 from tensorwire_schemas.errors import TensorwireError, TransportError, from_problem, quoted
+from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
 from tensorwire_schemas.messages import MESSAGE_MEDIA_TYPE, UPGRADE_TOKEN
 from tensorwire_schemas.polling import Polling
 from tensorwire_schemas.sockets import unpace_loopback
 
 _POLL_SECONDS = 200e-6
-# A host that vanishes sends nothing, so only probes tell it from a long job: here within about 30 seconds.
+# Probes keep routers from forgetting an idle connection, and find a dead one before a call has to wait for it.
 _PROBES = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
+_NOT_NOW = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
+_GATEWAY_ERRORS = 502, 503, 504
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+class Broken(Exception):
+    """A connection is of no further use, but another may work."""
+
+
+@dataclass(slots=True)
+class Traffic:
+    sent: int = 0
+    received: int = 0
+
+
+@dataclass(slots=True)
+class Route:
+    """What a carrier needs for one attempt to talk to a session."""
+
+    http: httpx.Client
+    session: str
+    attempt: int
+    silence: float
+    """Seconds without a byte from the server, after which the connection counts as broken."""
+    decoder: Decoder
+    traffic: Traffic
+
+    def request(
+        self, method: str, path: str, headers: dict[str, str], content: bytes | Iterable[bytes] | None = None
+    ) -> httpx.Response:
+        """The caller closes the response."""
+        url = f"{self.session}/{path}?attempt={self.attempt}"
+        request = self.http.build_request(method, url, headers=headers, content=content, timeout=self.silence)
+        return self.http.send(request, stream=True)
 
 
 class Carrier(Protocol):
-    """Its methods raise OSError or httpx.TransportError if the connection breaks, and return a count of bytes."""
+    """Its methods raise Broken or httpx.TransportError if the connection breaks. Both may feed the decoder."""
 
-    def send(self, chunks: Iterable[Chunk]) -> int: ...
+    name: str
+    window: int
+    """How many requests may be under way."""
 
-    def receive(self) -> int:
-        """Feeds the decoder some of what the server has answered."""
+    def send(self, chunks: Iterable[Chunk]) -> None: ...
+
+    def receive(self) -> None:
+        """Waits for some of what the server has answered."""
 
     def close(self) -> None: ...
 
@@ -42,17 +85,30 @@ def error_of(response: httpx.Response) -> TensorwireError:
     )
 
 
+def failure_of(response: httpx.Response) -> Exception:
+    """`error_of`, except that a proxy which cannot reach the server is like a broken connection."""
+    error = error_of(response)
+    return Broken(error) if type(error) is TransportError and response.status_code in _GATEWAY_ERRORS else error
+
+
 class StreamCarrier:
-    def __init__(self, response: httpx.Response, decoder: Decoder) -> None:
+    name = "stream"
+    window = MAX_UNACKNOWLEDGED
+
+    def __init__(self, response: httpx.Response, route: Route) -> None:
         self._response = response
-        self._decoder = decoder
+        self._decoder, self._traffic, self._silence = route.decoder, route.traffic, route.silence
         self._socket: socket.socket = response.extensions["network_stream"].get_extra_info("socket")
-        self._socket.settimeout(None)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in _PROBES.items():
-            if hasattr(socket, name):
-                self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        self._socket.setblocking(False)
+        with contextlib.suppress(OSError):  # some systems refuse options once the connection is cut
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _PROBES.items():
+                if hasattr(socket, name):
+                    self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         unpace_loopback(self._socket)
+        self._readable, self._movable = _Selector(), _Selector()
+        self._readable.register(self._socket, selectors.EVENT_READ)
+        self._movable.register(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
         # TLS may hold bytes that a poll does not see, and Windows has no poll.
         self._poll = select.poll() if type(self._socket) is socket.socket and hasattr(select, "poll") else None
         if self._poll is not None:
@@ -60,76 +116,105 @@ class StreamCarrier:
         self._polling = Polling(_POLL_SECONDS)
 
     @classmethod
-    def open(cls, http: httpx.Client, session: str, decoder: Decoder) -> "StreamCarrier | None":
+    def open(cls, route: Route) -> "StreamCarrier | None":
         """None if the upgrade is refused."""
-        request = http.build_request(
-            "GET", f"{session}/stream", headers={"Connection": "Upgrade", "Upgrade": UPGRADE_TOKEN}
-        )
         try:
-            response = http.send(request, stream=True)
+            response = route.request("GET", "stream", {"Connection": "Upgrade", "Upgrade": UPGRADE_TOKEN})
         except (httpx.RemoteProtocolError, httpx.ReadError):
             return None
         if response.status_code == 101:
-            return cls(response, decoder)
+            return cls(response, route)
         response.close()
         return None
 
-    def send(self, chunks: Iterable[Chunk]) -> int:
-        sent = 0
+    def send(self, chunks: Iterable[Chunk]) -> None:
+        """It reads while it cannot write, as only heartbeats tell a server that is behind from one that is gone."""
+        deadline = monotonic() + self._silence
         for chunk in chunks:
-            self._socket.sendall(chunk)
-            sent += len(chunk)
-        return sent
+            while True:
+                try:
+                    count = self._socket.send(chunk)
+                except _NOT_NOW:
+                    count = 0
+                except OSError as error:
+                    raise Broken(error) from None
+                self._traffic.sent += count
+                if (seconds := deadline - monotonic()) > 0 and count == len(chunk):
+                    break
+                if seconds <= 0 or any([ready & selectors.EVENT_READ for _, ready in self._movable.select(seconds)]):
+                    if self._read():
+                        deadline = monotonic() + self._silence
+                    elif seconds <= 0:
+                        raise self._silent()
+                if not (chunk := memoryview(chunk)[count:]):
+                    break
 
-    def receive(self) -> int:
-        decoder, poll, polling = self._decoder, self._poll, self._polling
-        window = decoder.window()
-        if poll is not None and polling.start():
-            while polling.again(poll.poll(0)):
-                pass
-        count = self._socket.recv_into(window)
+    def receive(self) -> None:
+        poll, polling = self._poll, self._polling
+        if poll is not None:
+            if polling.start():
+                while polling.again(ready := poll.poll(0)):
+                    pass
+                if ready and self._read():
+                    return
+            if not poll.poll(self._silence * 1000):
+                raise self._silent()
+        while not self._read():
+            if not self._readable.select(self._silence):
+                raise self._silent()
+
+    def _read(self) -> bool:
+        decoder = self._decoder
+        try:
+            count = self._socket.recv_into(decoder.window())
+        except _NOT_NOW:
+            return False
+        except OSError as error:
+            raise Broken(error) from None
         if not count:
-            raise ConnectionResetError("the server closed the connection")
+            raise Broken("the connection was closed")
+        self._traffic.received += count
         decoder.advance(count)
-        return count
+        return True
+
+    def _silent(self) -> Broken:
+        return Broken(f"nothing came from it for {self._silence:g} s")
 
     def close(self) -> None:
         self._response.close()
 
 
 class PostCarrier:
-    def __init__(self, http: httpx.Client, session: str, decoder: Decoder) -> None:
-        self._http = http
-        self._path = f"{session}/messages"
-        self._decoder = decoder
-        self._received = 0
+    name = "post"
+    window = 1
 
-    def send(self, chunks: Iterable[Chunk]) -> int:
-        """Also receives the reply."""
-        sent = 0
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._response: httpx.Response | None = None
+        self._body: Iterator[bytes] = iter(())
 
+    def send(self, chunks: Iterable[Chunk]) -> None:
         def counted() -> Iterable[bytes]:
-            nonlocal sent
             for chunk in chunks:
-                sent += len(chunk)
+                self._route.traffic.sent += len(chunk)
                 yield bytes(chunk)
 
+        for _ in self._body:  # the end of the last response frees its connection for this request
+            pass
         content = b"".join(counted()) if type(chunks) is tuple else counted()
-        timeout = httpx.Timeout(None, connect=self._http.timeout.connect)  # a job may take any time
-        headers = {"Content-Type": MESSAGE_MEDIA_TYPE}
-        with self._http.stream("POST", self._path, content=content, headers=headers, timeout=timeout) as response:
-            if response.headers.get("content-type") != MESSAGE_MEDIA_TYPE:
-                raise error_of(response)
-            for chunk in response.iter_bytes():
-                self._received += len(chunk)
-                self._decoder.feed(chunk)
-        return sent
+        self._response = response = self._route.request(
+            "POST", "messages", {"Content-Type": MESSAGE_MEDIA_TYPE}, content
+        )
+        if response.headers.get("content-type") != MESSAGE_MEDIA_TYPE:
+            raise failure_of(response)
+        self._body = response.iter_bytes()
 
-    def receive(self) -> int:
-        received, self._received = self._received, 0
-        if not received:
-            raise ConnectionResetError("the reply ended early")
-        return received
+    def receive(self) -> None:
+        if (chunk := next(self._body, None)) is None:
+            raise Broken("the reply ended early")
+        self._route.traffic.received += len(chunk)
+        self._route.decoder.feed(chunk)
 
     def close(self) -> None:
-        pass
+        if self._response is not None:
+            self._response.close()

@@ -147,13 +147,7 @@ class Link:
         parse_request(header)  # a request that cannot be encoded would hold up all that follow
         with self._talking:
             self.check_open()
-            with self.recording:
-                freed, tape = self.freed[:], self.tape
-                held = {handle for handle in freed if handle in tape.made or handle in tape.positions}
-                request = Request({**header, "free": [handle for handle in freed if handle not in held]}, tensors)
-                self.channel.enqueue(request)
-                self._held_back += held
-                del self.freed[: len(freed)]
+            request = self._enqueue(header, tensors)
             self.channel.round_trips += counted
             try:
                 return self._wait(request).get("value")
@@ -161,6 +155,16 @@ class Link:
                 # If it has not reached the server, it must not take effect later, from an array that has changed.
                 request.header, request.tensors = {"type": "ping", "free": request.header["free"]}, ()
                 raise
+
+    def _enqueue(self, header: dict[str, Any], tensors: Sequence[tuple[Spec, Array]] = ()) -> Request:
+        with self.recording:
+            freed, tape = self.freed[:], self.tape
+            held = {handle for handle in freed if handle in tape.made or handle in tape.positions}
+            request = Request({**header, "free": [handle for handle in freed if handle not in held]}, tensors)
+            self.channel.enqueue(request)
+            self._held_back += held
+            del self.freed[: len(freed)]
+        return request
 
     def release_inputs(self) -> None:
         """Sends the tape if dropped arrays are waiting for it, so that uploads in a loop do not pile up."""
@@ -207,18 +211,24 @@ class Link:
             raise SessionError(self.ended)
 
     def _keep_alive(self, renewal: float) -> None:
-        """Renews the lease of an idle client, and frees what it has dropped."""
-        pause = min(1.0, renewal)
+        """Renews the lease of an idle client, frees what it has dropped, and cancels what it has interrupted."""
+        pause, channel = min(1.0, renewal / 2), self.channel
         while not self.abandoned and self.ended is None:
-            time.sleep(pause)
+            if interrupted := channel.interrupted.wait(pause):
+                channel.interrupted.clear()
             idle = time.monotonic() - self._last_request
-            due = idle + pause >= renewal or (idle >= pause and (self.freed or self.channel.holds_memory))
-            if due and self._talking.acquire(blocking=False):
+            untidy = self.freed or channel.holds_memory or channel.unanswered
+            due = interrupted or idle + pause >= renewal or (idle >= pause and untidy)
+            if due and channel.lost is None and self._talking.acquire(timeout=pause if interrupted else 0):
                 try:
                     with contextlib.suppress(TensorwireError):  # the user's next call meets it, and can act on it
                         self.check_open()
-                        self.channel.drain()  # first, so that pings do not queue up while the server is away
-                        self.ask({"type": "ping"}, counted=False)
+                        if not channel.unanswered:  # so that pings do not queue up while the server is away or busy
+                            self._enqueue({"type": "ping"})
+                        pinged = channel.unanswered[-1].header["type"] == "ping"
+                        channel.drain(patient=False)
+                        if pinged and not channel.unanswered:
+                            self._last_request = time.monotonic()
                 finally:
                     self._talking.release()
         self.close()
@@ -226,7 +236,7 @@ class Link:
     def close(self) -> None:
         if self.ended is not None:
             return
-        self.ended = "this device has been closed"
+        self.ended = self.channel.lost = "this device has been closed"
         _open.discard(self)
         if self._embedded is not None:
             self._embedded.stop()

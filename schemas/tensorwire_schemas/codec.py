@@ -6,6 +6,7 @@
               from the start of the message
 
 The sizes stand outside the header, so a reader can skip a message that it cannot parse and go on.
+A message that was cut in its payload goes on, over another connection, behind a prefix that starts with "TWR+".
 """
 
 import functools
@@ -22,7 +23,7 @@ from .dtypes import NAMES, as_dtype
 from .errors import DescriptorError, LimitError, MessageError, TensorwireError
 from .limits import MAX_HEADER_BYTES
 
-MAGIC = b"TWR1"
+MAGIC, CONTINUED = b"TWR1", b"TWR+"
 PREFIX = struct.Struct("<4sIQQQ")
 ALIGNMENT = 64
 SMALL_BYTES = 1 << 16
@@ -81,6 +82,21 @@ def _coalesced(parts: list[Iterable[Chunk]]) -> Iterator[Chunk]:
         yield bytes(small)
 
 
+def continued(message: Iterable[Chunk], left: int) -> Iterator[Chunk]:
+    """The last `left` bytes of a message's payload, or all of the message if it has no such bytes."""
+    chunks = iter(message)
+    first = next(chunks)
+    _, header_size, payload_size, number, ack = PREFIX.unpack_from(first)
+    skip = 0
+    if 0 < left <= payload_size:
+        yield PREFIX.pack(CONTINUED, 0, left, number, ack)
+        skip = PREFIX.size + header_size + payload_size - left
+    for chunk in chain((first,), chunks):
+        if skip < len(chunk):
+            yield chunk[skip:]
+        skip = max(skip - len(chunk), 0)
+
+
 class Sink(Protocol):
     """Where a tensor's bytes go as they arrive."""
 
@@ -118,11 +134,22 @@ def fill(sink: Sink, chunk: Chunk) -> None:
         chunk = chunk[count:]
 
 
+Rest = list[tuple[Sink | None, int]]
+"""What is left of a payload: where each part goes and its size, with the next part last."""
+
+
+def size_of(rest: Rest) -> int:
+    return sum([size for _, size in rest])
+
+
 class Receiver(Protocol):
     def begin(
         self, number: int, ack: int, header: dict[str, Any] | TensorwireError, specs: list[Spec]
     ) -> Sequence[Sink | None]:
         """A header has arrived, or could not be parsed. Returns each tensor's sink, or None to drop its bytes."""
+
+    def resume(self, number: int, left: int) -> Rest:
+        """A message goes on. Returns what `Decoder.suspend` gave for it, or raises if that is not `left` bytes."""
 
     def end(self) -> None:
         """The message is complete."""
@@ -136,17 +163,24 @@ class Decoder:
     """
 
     def __init__(self, receiver: Receiver) -> None:
+        self.size = 0
+        """Of the message that last began."""
         self._receiver = receiver
         self._buffer = memoryview(bytearray(SMALL_BYTES))
         self._filled = 0
-        self._segments: list[tuple[Sink | None, int]] = []
-        """What is left of the current payload, with the next part last. It is empty between messages."""
+        self._segments: Rest = []
+        """It is empty between messages."""
         self._direct: Sink | None = None
 
     @property
     def midway(self) -> bool:
         """Whether part of a message has arrived."""
         return bool(self._filled or self._segments)
+
+    def suspend(self) -> Rest:
+        """The stream has been cut. Gives what is left of the current payload, and is ready for a new stream."""
+        rest, self._segments, self._filled, self._direct = self._segments, [], 0, None
+        return rest
 
     def window(self) -> memoryview:
         if self._segments:
@@ -179,6 +213,10 @@ class Decoder:
                     break
                 magic, header_size, payload_size, number, ack = PREFIX.unpack_from(buffer, start)
                 if magic != MAGIC:
+                    if magic == CONTINUED:
+                        segments += self._receiver.resume(number, payload_size)
+                        start += PREFIX.size
+                        continue
                     raise MessageError(f"a message must start with {MAGIC!r}, not {magic!r}")
                 if header_size > MAX_HEADER_BYTES:
                     raise LimitError(f"a header of {header_size} bytes is over the limit of {MAX_HEADER_BYTES}")
@@ -187,6 +225,7 @@ class Decoder:
                     needed = max(size, needed)
                     break
                 start += size
+                self.size = size + payload_size
                 self._begin(number, ack, buffer[start - header_size : start], size, payload_size)
             if not segments:
                 self._receiver.end()

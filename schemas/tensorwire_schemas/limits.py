@@ -25,6 +25,10 @@ MAX_JSON_ELEMENTS = 1 << 22
 MAX_NAME_LENGTH = 256
 MAX_UNACKNOWLEDGED = 64
 """Requests of one session whose replies the client has not acknowledged."""
+MAX_QUEUED_BYTES = 8 << 20
+"""In the requests of one session that wait behind another. Past it, the server stops reading until they have run."""
+MAX_SESSIONS = 1024
+"""Of one tenant."""
 
 MAX_ITERATIONS = 1 << 20
 """Of a loop, times those of the loops around it."""

@@ -12,6 +12,8 @@ from .program import NamedProgram
 PROTOCOL_VERSION = 1
 UPGRADE_TOKEN = "tensorwire"
 MESSAGE_MEDIA_TYPE = "application/vnd.tensorwire.message"
+HEARTBEAT_SECONDS = 0.5
+"""How often the server says that it is still receiving or running a request."""
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME_LENGTH)]
 TensorType = tuple[DTypeName, tuple[int, ...]]
@@ -106,7 +108,14 @@ class Query(Request):
     type: Literal["ping", "stats", "names", "programs"]
 
 
-AnyRequest = Run | Explain | Save | Load | Delete | Infer | InferProgram | SaveProgram | LoadProgram | Query
+class Repeat(Request):
+    """Stands for the request of its number, which the server already has, and asks for that one's reply."""
+
+    type: Literal["repeat"]
+    left: int = Field(0, description="If part of the reply's payload has arrived: the bytes that have not.")
+
+
+AnyRequest = Run | Explain | Save | Load | Delete | Infer | InferProgram | SaveProgram | LoadProgram | Query | Repeat
 _validate = TypeAdapter[AnyRequest](Annotated[AnyRequest, Field(discriminator="type")]).validator.validate_python
 
 
@@ -138,3 +147,16 @@ class Welcome(BaseModel):
     lease_seconds: float = Field(description="The session ends after this long without a request.")
     device: str
     version: str
+
+
+class Resume(BaseModel):
+    """Ends a session's connections, before the client opens another."""
+
+    attempt: int = Field(description="Higher than any before. From now on, only connections that give it are served.")
+    cancelled: int = Field(0, description="Requests up to this number stop as soon as they safely can.")
+    unwanted: int = Field(0, description="Replies up to this number may come without their tensors.")
+
+
+class Resumed(BaseModel):
+    expected: int = Field(description="The number of the first request that the server does not have in full.")
+    left: int = Field(description="If part of that request's payload has arrived: the bytes that have not.")

@@ -36,6 +36,9 @@ class Leases(Generic[Item]):
     def remove(self, key: str) -> Item | None:
         return self._items.pop(key, (None,))[0]
 
+    def remove_if(self, condition: Callable[[Item], bool]) -> None:
+        self._items = {key: entry for key, entry in self._items.items() if not condition(entry[0])}
+
     def clear(self) -> list[Item]:
         items, self._items = self._items, {}
         return [item for item, _ in items.values()]

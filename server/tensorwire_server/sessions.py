@@ -1,8 +1,9 @@
 """An SDK client's handles and its numbered requests, whichever carrier brings them."""
 
+import secrets
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tensorwire_schemas import codec
@@ -12,12 +13,11 @@ from tensorwire_schemas.errors import (
     DeviceError,
     LimitError,
     MessageError,
-    OutOfMemoryError,
     SessionError,
     TensorwireError,
     UnknownHandleError,
 )
-from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
+from tensorwire_schemas.limits import MAX_QUEUED_BYTES, MAX_UNACKNOWLEDGED
 from tensorwire_schemas.messages import (
     AnyRequest,
     Delete,
@@ -27,18 +27,22 @@ from tensorwire_schemas.messages import (
     Load,
     LoadProgram,
     OperandType,
+    Query,
+    Repeat,
     Reply,
+    Resume,
+    Resumed,
     Run,
     Save,
     SaveProgram,
     Work,
-    parse_request,
 )
 from tensorwire_schemas.ops import infer
 
-from .engine import NOTHING, Call, Outcome
+from .engine import Call, Outcome
 from .executor import Job
-from .memory import Failure, Pool, Tensor
+from .intake import Incoming, Intake, failed
+from .memory import Pool, Tensor
 from .programs import SessionPrograms
 from .survey import explain
 
@@ -47,35 +51,29 @@ if TYPE_CHECKING:
 
 SESSION_LOST = "the server no longer has this client's tensors: it restarted, or the lease ran out. Connect again."
 
-Deliver = Callable[[Iterable[codec.Chunk]], None]
-
 
 class Answer:
     """A reply, which gives its bytes as often as the client asks for them."""
 
-    __slots__ = ("_number", "_pool", "_reply", "_small", "_tensors")
+    __slots__ = ("_number", "_pool", "_reply", "_small", "tensors")
 
     def __init__(self, number: int, reply: Reply, tensors: Sequence[Tensor], pool: Pool) -> None:
-        self._number, self._reply, self._tensors, self._pool = number, reply, tensors, pool
+        self._number, self._reply, self.tensors, self._pool = number, reply, tensors, pool
         self._small: Iterable[codec.Chunk] | None = None
         if type(message := self.chunks()) is tuple:
-            self._small, self._tensors = message, ()
+            self._small, self.tensors = message, ()
 
     def chunks(self) -> Iterable[codec.Chunk]:
         if self._small is not None:
             return self._small
         payload = []
-        for tensor in self._tensors:
+        for tensor in self.tensors:
             payload.append((tensor.spec, self._pool.chunks(tensor)))
         return codec.encode(self._number, 0, self._reply, payload)
 
 
 def refusal(number: int, error: TensorwireError) -> Iterable[codec.Chunk]:
     return codec.encode(number, 0, {"error": error.to_problem()})
-
-
-def _failed(error: TensorwireError) -> Tensor:
-    return Tensor(NOTHING, None, Failure(error))
 
 
 def _described(spec: Spec) -> tuple[str, tuple[int, ...]]:
@@ -86,69 +84,40 @@ def _types(operands: Sequence[OperandType]) -> list[Spec | str]:
     return [operand if isinstance(operand, str) else Spec(*operand) for operand in operands]
 
 
-@dataclass(slots=True)
-class Incoming:
-    number: int
-    request: AnyRequest | TensorwireError
-    deliver: Deliver
-    tensors: list[Tensor] = field(default_factory=list)
-
-
-class Intake:
-    """Receives one connection's messages for a session, with their tensors going straight to the device."""
-
-    def __init__(self, session: "Session", deliver: Deliver) -> None:
-        self._session = session
-        self._deliver = deliver
-        self._incoming: Incoming | None = None
-
-    def begin(
-        self, number: int, ack: int, header: dict[str, Any] | TensorwireError, specs: list[Spec]
-    ) -> Sequence[codec.Sink | None]:
-        session = self._session
-        session.acknowledge(ack)
-        try:
-            request = header if isinstance(header, TensorwireError) else parse_request(header)
-        except MessageError as error:
-            request = error.at(None)
-        request = session.tenant.service.stopping or request
-        self._incoming = incoming = Incoming(number, request, self._deliver)
-        sinks: list[codec.Sink | None] = [None] * len(specs)
-        if specs and number >= session.expected and type(request) is Run:
-            pool = session.tenant.pool
-            for i, spec in enumerate(specs):
-                try:
-                    incoming.tensors.append(pool.allocate(spec, spec.nbytes))
-                    sinks[i] = pool.backend.writer(incoming.tensors[-1].memory, spec.nbytes)
-                except OutOfMemoryError as error:
-                    incoming.tensors.append(_failed(error.at(None, "upload")))
-        return sinks
-
-    def end(self) -> None:
-        incoming, self._incoming = self._incoming, None
-        assert incoming is not None
-        self._session.accept(incoming)
-
-
 class Session:
     """Requests are numbered from 1 and run once each, in order. A reply is kept until it is acknowledged."""
 
-    def __init__(self, tenant: "Tenant") -> None:
-        self.tenant = tenant
+    def __init__(self, tenant: "Tenant", address: str = "") -> None:
+        self.tenant, self.address = tenant, address
+        self.id = secrets.token_hex(6)
+        """What others know it by. Its key is a secret."""
+        self.opened = self.worked = time.monotonic()
         self.expected = 1
+        self.attempt = 0
+        """Connections of an earlier one are refused."""
         self.active = False
         """Set by a carrier when bytes move, which renews the lease."""
-        self.connections: set[object] = set()
+        self.connections: set[Intake] = set()
         """Those that are open. Unfinished work renews the lease only while someone could get its reply."""
-        self.closed = False
+        self.partial: tuple[Incoming, codec.Rest] | None = None
+        """The expected request, if its connection ended inside its payload."""
+        self.running = self.closed = False
+        self.reason = SESSION_LOST
+        """What its client is told once it is closed."""
+        self.full = False
+        """Whether so much waits that carriers should read no more requests."""
+        self.on_room: list[Callable[[], None]] = []
+        """Each is called once, when it is no longer full."""
         self.programs = SessionPrograms()
         self._handles: dict[int, Tensor] = {}
         self._waiting: deque[Incoming] = deque()
+        self._queued = 0
+        """The bytes of the requests that have not started."""
         self._answers: dict[int, Answer] = {}
-        self._running = False
         self._share = tenant.executor.client()
         self.cancelled = 0
         """Requests up to this number stop as soon as they safely can."""
+        self._unwanted = 0
 
     def _abandoned(self) -> bool:
         return self.closed or self._waiting[0].number <= self.cancelled
@@ -157,10 +126,40 @@ class Session:
         active, self.active = self.active, False
         return active or bool(self._waiting and self.connections)
 
-    def close(self) -> None:
-        self.closed = True
+    def bytes_held(self) -> int:
+        """In its arrays, its uploads and the replies that are kept for it."""
+        holders: list[Incoming | Answer] = [*self._waiting, *self._answers.values()]
+        holders += self.partial[:1] if self.partial else ()
+        tensors = [*self._handles.values(), *[tensor for holder in holders for tensor in holder.tensors]]
+        tensors += [tensor for intake in self.connections for tensor in intake.arriving]
+        return sum([block.nbytes for block in {tensor.block for tensor in tensors} if block is not None])
+
+    def close(self, reason: str = SESSION_LOST) -> None:
+        if not self.closed:
+            self.closed, self.reason = True, reason
+        self._hang_up()
+        self.partial = None
+        while len(self._waiting) > self.running:
+            self._waiting.pop()
         self._handles, self.programs = {}, SessionPrograms()
         self._answers.clear()
+        self._make_room()
+
+    def _hang_up(self) -> None:
+        for intake in [*self.connections]:
+            intake.hang_up()
+
+    def resume(self, resume: Resume) -> Resumed:
+        if resume.attempt <= self.attempt:
+            raise MessageError(f"got attempt {resume.attempt} to resume, after attempt {self.attempt}")
+        self.attempt, self.cancelled, self._unwanted = resume.attempt, resume.cancelled, resume.unwanted
+        self._hang_up()
+        for number, answer in self._answers.items():
+            if number <= resume.unwanted:
+                answer.tensors = ()
+        if self.expected <= resume.cancelled:
+            self.partial = None
+        return Resumed(expected=self.expected, left=codec.size_of(self.partial[1]) if self.partial else 0)
 
     def acknowledge(self, ack: int) -> None:
         answers = self._answers
@@ -170,44 +169,62 @@ class Session:
     def accept(self, incoming: Incoming) -> None:
         number = incoming.number
         if self.closed:
-            error: TensorwireError = SessionError(SESSION_LOST)
+            error: TensorwireError = SessionError(self.reason)
         elif number in self._answers:
-            return incoming.deliver(self._answers[number].chunks())
+            message, request = self._answers[number].chunks(), incoming.request
+            if type(request) is Repeat and request.left:
+                message = codec.continued(message, request.left)
+            return incoming.deliver(message)
         elif self._waiting and self._waiting[0].number <= number < self.expected:
             self._waiting[number - self._waiting[0].number].deliver = incoming.deliver
             return
-        elif number != self.expected:
+        elif number != self.expected or type(incoming.request) is Repeat:
             error = MessageError(f"got request number {number}, but the next is {self.expected}")
         elif len(self._waiting) + len(self._answers) >= MAX_UNACKNOWLEDGED:
             error = LimitError(f"{MAX_UNACKNOWLEDGED} requests are unacknowledged; acknowledge them, then resend this")
         else:
             self.expected += 1
+            self.partial = None
             self._waiting.append(incoming)
-            if not self._running:
+            if self.running:
+                self._queued += incoming.nbytes
+                self.full = self._queued > MAX_QUEUED_BYTES
+            else:
                 self._start()
             return
         incoming.deliver(refusal(number, error))
 
+    def _make_room(self) -> None:
+        self.full, callbacks, self.on_room = False, self.on_room, []
+        for callback in callbacks:
+            callback()
+
     def _start(self) -> None:
-        self._running = True
+        self.running = True
         self.tenant.executor.submit(self._serve(self._waiting[0]), self._finished, self._share, self._abandoned)
 
     def _finished(self, answer: Answer | TensorwireError) -> None:
         incoming = self._waiting.popleft()
+        self.running = False
+        if self.closed:
+            return self.close()
         if isinstance(answer, TensorwireError):
             answer = Answer(incoming.number, {"error": answer.to_problem()}, (), self.tenant.pool)
+        elif incoming.number <= self._unwanted:
+            answer.tensors = ()
         self._answers[incoming.number] = answer
-        self._running, self.active = False, True
         incoming.deliver(answer.chunks())
-        if self.closed:
-            self.close()
-            while self._waiting:
-                self.accept(self._waiting.popleft())
-        if self._waiting and not self._running:
+        self.active = True
+        if type(incoming.request) is not Query:
+            self.worked = time.monotonic()
+        if self._waiting and not self.running:
+            self._queued -= self._waiting[0].nbytes
+            if self.full and self._queued <= MAX_QUEUED_BYTES:
+                self._make_room()
             self._start()  # recurses at most MAX_UNACKNOWLEDGED deep
 
     def _tensor(self, handle: int) -> Tensor:
-        return self._handles.get(handle) or _failed(UnknownHandleError(f"this session has no handle {handle}"))
+        return self._handles.get(handle) or failed(UnknownHandleError(f"this session has no handle {handle}"))
 
     def _serve(self, incoming: Incoming) -> Job[Answer]:
         request = incoming.request
@@ -252,7 +269,7 @@ class Session:
                 yield from self._with_programs(call, request) if request.programs else self.tenant.engine.run(call)
             )
         except TensorwireError as error:
-            self._handles.update(dict.fromkeys(new, _failed(error.at(None))))
+            self._handles.update(dict.fromkeys(new, failed(error.at(None))))
             raise
         self._handles.update(zip(new, outcome.kept))
         if outcome.failed:
@@ -264,7 +281,13 @@ class Session:
 
     def _with_programs(self, call: Call, request: Run) -> Job[Outcome]:
         self.programs.store(request.programs)
-        return self.tenant.runner.run(call, lambda: self.programs.by_digest(request.programs), lambda: self.closed)
+        return self.tenant.runner.run(call, lambda: self.programs.by_digest(request.programs), self._ends_loop)
+
+    def _ends_loop(self) -> bool:
+        """An error raised here fails only the loop, whose targets keep what it has written."""
+        if not self.closed and (reason := self.tenant.engine.stopped()) is not None:
+            raise reason
+        return self.closed
 
     def _explain(self, request: Explain) -> Job[Any]:
         call = self._call(request, [Tensor(Spec(*each), None) for each in request.uploads], request.dying, None)

@@ -1,30 +1,41 @@
 """The SDK's routes: its handshake, and its messages where a proxy refuses the stream."""
 
-import asyncio
-from collections.abc import Iterable, Iterator
-
 from fastapi import APIRouter, HTTPException, Request, Response
-from fastapi.responses import StreamingResponse
 
 from tensorwire_schemas import __version__
-from tensorwire_schemas.codec import PREFIX, Chunk, Decoder
-from tensorwire_schemas.errors import MessageError, SessionError, VersionError, quoted
-from tensorwire_schemas.messages import MESSAGE_MEDIA_TYPE, PROTOCOL_VERSION, UPGRADE_TOKEN, Hello, Welcome
+from tensorwire_schemas.errors import LimitError, MessageError, SessionError, VersionError, quoted
+from tensorwire_schemas.limits import MAX_SESSIONS
+from tensorwire_schemas.messages import (
+    MESSAGE_MEDIA_TYPE,
+    PROTOCOL_VERSION,
+    UPGRADE_TOKEN,
+    Hello,
+    Resume,
+    Resumed,
+    Welcome,
+)
 
-from ..sessions import SESSION_LOST, Intake, Session
+from ..sessions import SESSION_LOST, Session
 from ..tenants import Tenant
 from . import bodies
 from .access import Authorized
 from .openapi import gives, takes
+from .posts import Post
 
 router = APIRouter(prefix="/v1/sessions", tags=["sdk"])
 
 
-def _session(tenant: Tenant, key: str) -> Session:
+def _session(tenant: Tenant, key: str, attempt: int | None = None) -> Session:
     session = tenant.sessions.renew(key)
-    if session is None:
-        raise SessionError(SESSION_LOST)
+    if session is None or session.closed:
+        raise SessionError(SESSION_LOST if session is None else session.reason)
+    if attempt not in (None, session.attempt):
+        raise MessageError(f"this connection is of attempt {attempt}, but the session is at {session.attempt}")
     return session
+
+
+def _address(request: Request) -> str:
+    return request.client.host if request.client else ""
 
 
 @router.post("", status_code=201, openapi_extra=takes(Hello, bodies.JSON))
@@ -36,7 +47,13 @@ async def open_session(request: Request, tenant: Authorized) -> Welcome:
             f"the client (tensorwire {quoted(hello.version)}) speaks protocol {quoted(hello.protocol)}, but the server "
             f"(tensorwire {__version__}) speaks {PROTOCOL_VERSION}; upgrade the older one"
         )
-    key = tenant.sessions.add(Session(tenant))
+    if len(tenant.sessions) >= MAX_SESSIONS:
+        tenant.sessions.remove_if(lambda session: session.closed)
+    if len(tenant.sessions) >= MAX_SESSIONS:
+        raise LimitError(
+            f"{tenant.name} has its limit of {MAX_SESSIONS} clients; close one, or end one that GET /v1/clients lists"
+        )
+    key = tenant.sessions.add(Session(tenant, _address(request)))
     return Welcome(
         session=key, lease_seconds=tenant.sessions.seconds, device=tenant.service.backend.name, version=__version__
     )
@@ -49,10 +66,22 @@ async def close_session(session: str, tenant: Authorized) -> None:
     tenant.sessions.remove(session)
 
 
+@router.post(
+    "/{session}/resume",
+    openapi_extra={"requestBody": {"required": True, "content": {bodies.JSON: {"schema": Resume.model_json_schema()}}}},
+)
+async def resume_session(session: str, request: Request, tenant: Authorized) -> Resumed:
+    """Ends the session's connections, cancels what the client has given up, and says how far its requests got."""
+    resume = await bodies.read_document(request, Resume)
+    held = _session(tenant, session)
+    resumed, held.address = held.resume(resume), _address(request)
+    return resumed
+
+
 @router.get("/{session}/stream", status_code=101, response_class=Response)
-async def open_stream(session: str, tenant: Authorized) -> None:
+async def open_stream(session: str, tenant: Authorized, attempt: int = 0) -> None:
     """With `Connection: Upgrade` and `Upgrade: tensorwire`, the connection becomes a stream of messages."""
-    _session(tenant, session)
+    _session(tenant, session, attempt)
     raise HTTPException(426, "the Upgrade header did not arrive; POST the messages instead", {"Upgrade": UPGRADE_TOKEN})
 
 
@@ -62,31 +91,8 @@ async def open_stream(session: str, tenant: Authorized) -> None:
     responses=gives(None, MESSAGE_MEDIA_TYPE),
     openapi_extra=takes(None, MESSAGE_MEDIA_TYPE),
 )
-async def exchange(session: str, request: Request, tenant: Authorized) -> Response:
-    """Takes one message, and answers with its reply."""
-    held = _session(tenant, session)
-    replies: asyncio.Queue[Iterable[Chunk]] = asyncio.Queue()
-    decoder = Decoder(Intake(held, replies.put_nowait))
-    prefix, received = b"", 0
-    async for chunk in request.stream():
-        prefix += chunk[: PREFIX.size - len(prefix)]
-        received += len(chunk)
-        if len(prefix) == PREFIX.size and received > PREFIX.size + sum(PREFIX.unpack(prefix)[1:3]):
-            raise MessageError("the body goes on after the end of its message")
-        held.active = True
-        decoder.feed(chunk)
-    if decoder.midway or not received:
-        raise MessageError(f"the message is truncated: the body ends after {received} bytes")
-    with bodies.departure(request) as gone:
-        held.connections.add(gone)
-        gone.add_done_callback(held.connections.discard)
-        reply = await replies.get()
-    if type(reply) is tuple:
-        return Response(reply[0], media_type=MESSAGE_MEDIA_TYPE)
-
-    def renewing() -> Iterator[Chunk]:
-        for chunk in reply:
-            held.active = True
-            yield chunk
-
-    return StreamingResponse(bodies.copied(renewing()), media_type=MESSAGE_MEDIA_TYPE)
+async def exchange(session: str, request: Request, tenant: Authorized, attempt: int = 0) -> Response:
+    """Takes one message, and answers with its reply, after heartbeats if that takes long."""
+    post = Post(_session(tenant, session, attempt), request)
+    await post.read(request)
+    return post
