@@ -2,12 +2,11 @@
 
 import gc
 import http.server
+import operator
 import os
+import random
 import signal
 import socket
-import subprocess
-import sys
-import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,15 +14,12 @@ import numpy as np
 import psutil
 import pytest
 
+import faults
 import tensorwire as tw
+from faults import python
 from programs import Program
-from proxy import Proxy, without_upgrade
+from proxy import BAD_GATEWAY, Proxy, without_upgrade
 from servers import Server, eventually
-
-
-def python(code, **variables):
-    command = [sys.executable, "-c", "import os, sys, time, tensorwire as tw\n" + textwrap.dedent(code)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables)
 
 
 def test_the_url_and_token_come_from_the_environment(server, monkeypatch):
@@ -35,6 +31,21 @@ def test_the_url_and_token_come_from_the_environment(server, monkeypatch):
         x = tw.ones(2)
     with pytest.raises(ConnectionError, match="closed"):
         x.numpy()
+
+
+def test_no_proxy_is_honoured(server, monkeypatch):
+    """The name leads to the server only through the test's own resolver, and is not one that is known as loopback."""
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **more: resolve("127.0.0.1", *rest, **more))
+    with Proxy(server.port) as proxy:
+        proxy.page = BAD_GATEWAY
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "other.test")
+        with pytest.raises(tw.TransportError, match="502"):
+            tw.connect(f"http://gpu.test:{server.port}", token=server.token)
+        monkeypatch.setenv("no_proxy", "other.test,gpu.test")
+        with tw.connect(f"http://gpu.test:{server.port}", token=server.token):
+            assert tw.arange(3).tolist() == [0, 1, 2]
 
 
 def test_failures_to_connect_say_what_to_do(server):
@@ -76,17 +87,6 @@ def test_posts_carry_everything_where_the_upgrade_is_refused(server):
             x[tw.asarray([700])].numpy()
 
 
-@pytest.mark.parametrize("edit", [bytes, without_upgrade], ids=["stream", "post"])
-def test_cut_connections_lose_nothing_and_repeat_nothing(server, edit):
-    with Proxy(server.port, edit) as proxy, tw.connect(proxy.url, token=server.token):
-        x = tw.zeros(3, tw.int64)
-        proxy.cut_every(2999)
-        for step in range(1, 101):
-            x += 1
-            assert int(x[0]) == step
-        assert proxy.cuts > 5
-
-
 def test_a_long_job_does_not_hold_up_others(server, dev):
     with server.connect() as busy, ThreadPoolExecutor() as threads:
         x = slow = tw.ones((1024, 1024), tw.float32, device=busy).realize()
@@ -113,20 +113,53 @@ def test_threads_share_a_device(dev):
         assert list(threads.map(count, range(16))) == [60 * seed * (seed + 1) for seed in range(16)]
 
 
+def test_a_stalled_download_does_not_hold_up_others(server, dev):
+    stalled, released = threading.Event(), threading.Event()
+    with Proxy(server.port) as proxy, tw.connect(proxy.url, token=server.token), ThreadPoolExecutor() as threads:
+        proxy.after(1 << 20, lambda: (stalled.set(), released.wait(30)))
+        download = threads.submit(tw.ones(1 << 22).numpy)
+        assert stalled.wait(30)
+        assert server.http.get("/healthz").status_code == 200
+        assert tw.arange(3, device=dev).tolist() == [0, 1, 2]
+        released.set()
+        assert download.result().sum() == 1 << 22
+
+
+def test_threads_that_drop_each_others_arrays_match_numpy(dev):
+    pool = dict.fromkeys(range(6), (np.arange(4), tw.arange(4)))
+
+    def work(seed):
+        choose = random.Random(seed)
+        for _ in range(150):
+            (a, x), (b, y) = pool[choose.randrange(6)], pool[choose.randrange(6)]
+            op = choose.choice([operator.add, operator.sub, operator.xor])
+            pool[choose.randrange(6)] = op(a, b[::-1]) + seed, op(x, y[::-1]) + seed
+            if choose.random() < 0.1:
+                assert x.tolist() == a.tolist()
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(4)))
+    assert [x.tolist() for _, x in pool.values()] == [a.tolist() for a, _ in pool.values()]
+
+
 def test_arrays_in_cycles_are_freed_whenever_the_collector_runs(dev):
-    start, thresholds = dev.stats().memory_used, gc.get_threshold()
-    gc.set_threshold(1)
-    try:
-        x = tw.zeros(4, tw.int64)
-        for _ in range(5000):
-            x = x + 1
-            cycle = [x]
-            cycle.append(cycle)
-        assert int(x[0]) == 5000
-    finally:
-        gc.set_threshold(*thresholds)
-    del x, cycle
-    gc.collect()
+    faults.collected_cycles(dev, 5000)
+
+
+def test_a_free_never_overtakes_a_use_of_equal_bytes(dev):
+    faults.equal_uploads(dev, 300)
+
+
+def test_a_long_program_runs(dev):
+    faults.long_program(5000)
+
+
+def test_a_long_chain_can_be_dropped_unread(dev):
+    start, x = dev.stats().memory_used, tw.zeros(16)
+    for _ in range(10_000):
+        x = x + 1
+    del x
+    assert tw.arange(3).tolist() == [0, 1, 2]
     assert dev.stats().memory_used <= start
 
 
@@ -134,12 +167,8 @@ def test_a_dead_clients_memory_returns_and_an_idle_clients_stays(tmp_path):
     with Server(tmp_path, "--lease-seconds", "1.5") as server, server.connect():
         idle, dropped = tw.arange(4).realize(), tw.ones(1000).realize()
         del dropped
-        code = "x = tw.ones(1 << 20).realize(); print('holding', flush=True); time.sleep(60)"
-        with python(code, TENSORWIRE_URL=server.url, TENSORWIRE_TOKEN=server.token) as client:
-            assert client.stdout.readline() == "holding\n"
-            assert server.http.get("/v1/device").json()["memory_used"] > 8 << 20
-            client.kill()
-        eventually(lambda: server.http.get("/v1/device").json()["memory_used"] == 32)
+        faults.leak_after_exit(server, 8 << 20)
+        eventually(lambda: faults.memory_used(server) == 32)
         assert idle.tolist() == [0, 1, 2, 3]
 
 

@@ -7,6 +7,8 @@ import msgpack
 import numpy as np
 import pytest
 
+from servers import eventually
+
 MEDIA_TYPE = {"Content-Type": "application/vnd.tensorwire.message"}
 
 
@@ -26,11 +28,12 @@ class Peer:
         self.session = server.http.post("/v1/sessions", json={"protocol": 1, "version": "test"}).json()["session"]
         self.number = 0
 
-    def upgrade(self, token=None):
+    def upgrade(self, token=None, attempt=0):
         self.socket = socket.create_connection(("127.0.0.1", self.server.port), timeout=60)
         self.file = self.socket.makefile("rb")
         self.socket.sendall(
-            f"GET /v1/sessions/{self.session}/stream HTTP/1.1\r\nHost: test\r\nConnection: Upgrade\r\n"
+            f"GET /v1/sessions/{self.session}/stream?attempt={attempt} HTTP/1.1\r\nHost: test\r\n"
+            "Connection: Upgrade\r\n"
             f"Upgrade: tensorwire\r\nAuthorization: Bearer {token or self.server.token}\r\n\r\n".encode()
         )
         status = int(self.file.readline().split()[1])
@@ -136,6 +139,29 @@ def test_a_request_that_is_sent_again_runs_once(peer):
     peer.number = 2
     assert replies == [struct.pack("<4f", 1, 2, 3, 4)] * 3
     assert peer.value() == [1, 2, 3, 4]
+
+
+def test_a_cut_payload_goes_on_from_the_byte_at_which_it_stopped(server, peer):
+    data = np.arange(4, 8, dtype="<f4").tobytes()
+    peer.socket.sendall(frame(2, run([["tensor"]], keep=[0], new=[2], tensors=[["float32", [4]]]), data)[:-5])
+    eventually(lambda: server.http.get("/v1/clients").json()["clients"][-1]["bytes_held"] == 32)
+    resume = f"/v1/sessions/{peer.session}/resume"
+    assert server.http.post(resume, json={"attempt": 1}).json() == {"expected": 2, "left": 5}
+    assert server.http.post(resume, json={"attempt": 1}).json()["code"] == "bad_message"
+    peer.hang_up()
+    assert peer.upgrade() == 400
+    peer.hang_up()
+
+    def rest(left):
+        peer.upgrade(attempt=1)
+        peer.socket.sendall(struct.pack("<4sIQQQ", b"TWR+", 0, left, 2, 1) + data[-left:])
+        return peer.read()
+
+    assert "not what is missing" in rest(6)["error"]["detail"]
+    peer.hang_up()
+    assert "error" not in rest(5)
+    peer.number = 2
+    assert peer.value(2) == [4, 5, 6, 7]
 
 
 def test_a_request_out_of_turn_is_refused(peer):

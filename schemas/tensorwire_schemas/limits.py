@@ -27,7 +27,7 @@ MAX_UNACKNOWLEDGED = 64
 """Requests of one session whose replies the client has not acknowledged."""
 MAX_QUEUED_BYTES = 8 << 20
 """In the requests of one session that wait behind another. Past it, the server stops reading until they have run."""
-MAX_SESSIONS = 1024
+MAX_SESSIONS = 512
 """Of one tenant."""
 
 MAX_ITERATIONS = 1 << 20

@@ -1,0 +1,275 @@
+"""Cuts, black holes, Ctrl-C and a client that outruns its server, on both carriers."""
+
+import contextlib
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import faults
+import tensorwire as tw
+from faults import carriers, clients, spin
+from proxy import BAD_GATEWAY, Proxy, without_upgrade
+from servers import Server, eventually
+from tensorwire_schemas.limits import MAX_QUEUED_BYTES
+
+MIB = 1 << 20
+FOR_EVER = 1 << 20
+DATA = np.random.default_rng(0).integers(1 << 30, size=(1024, 1024))
+
+
+@contextlib.contextmanager
+def through(server, edit=bytes):
+    """A proxy, a device behind it, and a function that gives the device's entry in the list of clients."""
+    with Proxy(server.port, edit) as proxy, tw.connect(proxy.url, token=server.token) as dev:
+        own = clients(server.http)[-1]["id"]
+        try:
+            yield proxy, dev, lambda: next(each for each in clients(server.http) if each["id"] == own)
+        finally:
+            proxy.mend()
+
+
+@pytest.fixture
+def ctrl_c():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
+
+
+@carriers
+def test_random_cuts_leave_every_result_exact(server, edit):
+    faults.random_cuts(server, edit, 40)
+
+
+@carriers
+def test_dropped_requests_and_replies_lose_no_increment(server, edit):
+    with through(server, edit) as (proxy, _, _):
+        x = tw.zeros(3, tw.int64)
+        proxy.drop_every(7 if edit is bytes else 17)  # a POST and its response are several pieces
+        for _ in range(100):
+            x += 1
+            x.realize()
+        assert x.tolist() == [100] * 3
+        assert proxy.cuts > 10
+
+
+@carriers
+@pytest.mark.parametrize("source", [DATA, DATA.T], ids=["contiguous", "transposed"])
+def test_transfers_continue_where_they_stopped(server, edit, source):
+    with through(server, edit) as (proxy, dev, _):
+        carrier = dev.carrier
+        proxy.cut_every(MIB + 1)
+        x = tw.asarray(source)
+        np.testing.assert_array_equal(x.numpy(), source)
+        assert proxy.cuts >= 15
+        assert proxy.carried < 3 * source.nbytes
+        assert dev.carrier == carrier
+
+
+@carriers
+def test_a_half_open_connection_neither_blocks_nor_corrupts_its_successor(server, edit):
+    with through(server, edit) as (proxy, _, entry):
+        proxy.half_open = True
+        proxy.cut_every(3 * MIB)
+        x = tw.asarray(DATA)
+        np.testing.assert_array_equal(x.numpy(), DATA)
+        assert len(proxy.stranded) >= 4
+        for connection, _ in proxy.stranded:
+            connection.settimeout(30)
+            with contextlib.suppress(ConnectionError):  # the server has hung up on each
+                connection.sendall(b"late" * 1000)
+                while connection.recv(MIB):
+                    pass
+        assert int(x.sum()) == DATA.sum()
+        assert entry()["bytes_held"] < DATA.nbytes + 100
+
+
+def test_a_black_hole_gives_an_error_and_the_device_works_when_it_ends(server, monkeypatch):
+    """All four cases wait at once."""
+    monkeypatch.setenv("TENSORWIRE_RETRY_SECONDS", "0.1")
+
+    def lose(proxy, dev, upload):
+        x = tw.zeros(2, device=dev).realize()
+        x += 1
+        proxy.after(MIB if upload else 0, lambda: setattr(proxy, "swallowing", True))
+        with pytest.raises(tw.TransportError, match=r"lost the server.*TENSORWIRE_RETRY_SECONDS"):
+            tw.asarray(DATA, device=dev) if upload else x.numpy()
+        proxy.mend()
+        return x.tolist()
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(4) as threads:
+        cases = [
+            (*stack.enter_context(through(server, edit))[:2], upload)
+            for edit in (bytes, without_upgrade)
+            for upload in (False, True)
+        ]
+        assert list(threads.map(lose, *zip(*cases))) == [[1, 1]] * 4
+
+
+@carriers
+def test_an_outage_within_the_allowance_is_waited_out(server, edit):
+    with through(server, edit) as (proxy, _, _):
+        x = tw.arange(3).realize()
+        proxy.page = BAD_GATEWAY
+        proxy.after(0)
+        threading.Timer(0.1, proxy.mend).start()
+        x += 1
+        assert x.tolist() == [1, 2, 3]
+
+
+def test_many_failed_calls_take_effect_once_when_the_server_is_back(server, monkeypatch):
+    monkeypatch.setenv("TENSORWIRE_RETRY_SECONDS", "0.05")
+    with through(server) as (proxy, _, _):
+        x = tw.zeros(1).realize()
+        proxy.page = BAD_GATEWAY
+        proxy.after(0)
+        for _ in range(80):
+            x += 1
+            with pytest.raises(tw.TransportError, match="502 Bad Gateway"):
+                x.numpy()
+        proxy.mend()
+        assert x.tolist() == [80]
+
+
+def test_a_path_that_passes_only_the_handshake_gives_an_error(server, monkeypatch):
+    monkeypatch.setenv("TENSORWIRE_RETRY_SECONDS", "0.1")
+
+    def edit(data):
+        if data.startswith(b"TWR1"):
+            raise ConnectionResetError
+        return data
+
+    with through(server, edit), pytest.raises(tw.TransportError, match="lost the server"):
+        tw.ones(1).numpy()
+
+
+def test_a_proxys_refusal_of_a_large_body_is_readable_and_fails_alone(server):
+    with through(server, without_upgrade) as (proxy, _, _):
+        x = tw.arange(3).realize()
+        proxy.page = BAD_GATEWAY.replace(b"502 Bad Gateway", b"413 Request Entity Too Large")
+        proxy.after(0)
+        with pytest.raises(tw.TransportError, match="413 Request Entity Too Large"):
+            tw.asarray(DATA)
+        proxy.mend()
+        assert x.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("text", ["0", "soon", "nan"])
+def test_a_bad_allowance_is_named(server, monkeypatch, text):
+    monkeypatch.setenv("TENSORWIRE_RETRY_SECONDS", text)
+    with pytest.raises(ValueError, match="TENSORWIRE_RETRY_SECONDS must be a positive number"):
+        server.connect()
+
+
+def test_a_long_job_outlasts_an_idle_limit_and_a_short_allowance(server, monkeypatch):
+    monkeypatch.setenv("TENSORWIRE_RETRY_SECONDS", "0.1")
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as threads:
+        proxies = [stack.enter_context(Proxy(server.port, edit, idle=0.9)) for edit in (bytes, without_upgrade, bytes)]
+        reads = []
+        for proxy in proxies[:2]:
+            stack.enter_context(tw.connect(proxy.url, token=server.token))
+            reads.append(threads.submit(spin(FOR_EVER).numpy))
+        stack.enter_context(tw.connect(proxies[2].url, token=server.token))
+        idle, ids = tw.arange(3).realize(), [each["id"] for each in clients(server.http)[-3:-1]]
+        try:
+            time.sleep(1.3)
+            eventually(lambda: proxies[2].cuts)
+            assert [proxy.cuts for proxy in proxies[:2]] == [0, 0]
+            assert idle.tolist() == [0, 1, 2]
+        finally:
+            for each in ids:
+                server.http.delete(f"/v1/clients/{each}")
+        for read in reads:
+            with pytest.raises(tw.SessionError, match="owner ended"):
+                read.result()
+
+
+@carriers
+@pytest.mark.parametrize("direction", ["upload", "download"])
+def test_ctrl_c_in_a_transfer_drops_it(server, edit, direction, ctrl_c):
+    with through(server, edit) as (proxy, _, entry):
+        x = tw.asarray(DATA)
+        interrupted = threading.Event()
+        proxy.after(MIB, lambda: (ctrl_c(), interrupted.wait(30)))
+        with pytest.raises(KeyboardInterrupt):
+            tw.asarray(DATA) if direction == "upload" else x.T.numpy()
+        interrupted.set()
+        eventually(lambda: entry()["bytes_held"] == DATA.nbytes)
+        assert x[0, :3].tolist() == DATA[0, :3].tolist()
+
+
+@carriers
+@pytest.mark.parametrize("work", ["plan", "loop"])
+def test_ctrl_c_cancels_the_running_work_and_keeps_what_was_written(server, edit, work, ctrl_c):
+    with through(server, edit) as (_, _, entry), ThreadPoolExecutor() as threads:
+        kept = tw.arange(3.0).realize()
+        if work == "loop":
+            slow = spin(FOR_EVER)
+        else:
+            slow = x = tw.ones((2048, 2048), tw.float32).realize()
+            for _ in range(30 if x.device.name == "cpu" else 3000):
+                slow = slow @ x
+            slow = slow[0, 0]
+        kept[0] = slow
+        threads.submit(lambda: (eventually(lambda: entry()["running"]), ctrl_c()))
+        with pytest.raises(KeyboardInterrupt):
+            slow.numpy()
+        eventually(lambda: not entry()["running"])  # with no further call
+        assert tw.arange(3).tolist() == [0, 1, 2]
+        for failed in (kept, slow):
+            with pytest.raises(tw.CancelledError):
+                failed.numpy()
+        assert kept.tolist() == [0, 1, 2]
+
+
+def test_a_client_that_outruns_the_server_is_made_to_wait(server, ctrl_c):
+    with through(server) as (_, dev, entry), ThreadPoolExecutor() as threads:
+        piece, total, slow = np.ones(8192), tw.zeros(8192).realize(), spin(FOR_EVER)
+        dev._link.flush()
+
+        def interrupt_when_stalled():
+            try:
+                eventually(lambda: entry()["bytes_held"] > MAX_QUEUED_BYTES)
+                time.sleep(0.2)
+                return entry()["bytes_held"]
+            finally:
+                ctrl_c()
+
+        held, added = threads.submit(interrupt_when_stalled), 0
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                total += tw.asarray(piece)
+                added += 1
+        assert held.result() < MAX_QUEUED_BYTES + 6 * MIB
+        assert added * piece.nbytes < 48 * MIB
+        assert float(total.min()) == float(total.max()) == added
+        del slow
+
+
+def test_a_sleeping_client_keeps_its_arrays_for_the_lease(tmp_path):
+    code = """
+        import signal
+        x = tw.arange(3).realize()
+        for _ in range(2):
+            print("asleep", flush=True)
+            os.kill(os.getpid(), signal.SIGSTOP)
+            try:
+                print(x.tolist(), flush=True)
+            except tw.SessionError as error:
+                print(error, flush=True)
+    """
+    with Server(tmp_path, "--lease-seconds", "1.5") as server, faults.client_of(server, code) as client:
+        try:
+            for nap, outcome in (
+                (lambda: time.sleep(0.4), "[0, 1, 2]"),
+                (lambda: eventually(lambda: not clients(server.http)), "lease ran out"),
+            ):
+                assert client.stdout.readline() == "asleep\n"
+                nap()
+                client.send_signal(signal.SIGCONT)
+                assert outcome in client.stdout.readline()
+        finally:
+            client.kill()
