@@ -1,6 +1,7 @@
 """A loopback proxy that misbehaves as real ones do."""
 
 import contextlib
+import itertools
 import select
 import socket
 import threading
@@ -14,7 +15,7 @@ class Proxy:
 
     def __init__(self, port, edit=lambda data: data, idle=None):
         self._target, self._edit, self._idle = port, edit, idle
-        self.cuts = self.carried = self.pieces = 0
+        self.cuts = self.carried = 0
         self.half_open = False
         """Whether the server's side of a cut connection stays open. Those sockets are in `stranded`."""
         self.stranded = []
@@ -51,8 +52,9 @@ class Proxy:
         self._fault = fault
 
     def drop_every(self, count):
-        """Cuts in place of carrying each `count`th piece, which is a request or a reply if those are small."""
-        self._fault = lambda data: 0 if self.pieces % count == 0 else None
+        """Cuts in place of carrying each `count`th of the SDK's requests and replies."""
+        numbers = itertools.count(1)
+        self._fault = lambda data: 0 if b"TWR1" in data and next(numbers) % count == 0 else None
 
     def mend(self):
         self._fault, self.swallowing, self.page = lambda data: None, False, None
@@ -97,7 +99,6 @@ class Proxy:
                 if state["lost"]:
                     continue
                 data = self._edit(data) if source is near else data
-                self.pieces += 1
                 kept = self._fault(data)
                 self.carried += len(data[:kept])
                 sink.sendall(data[:kept])

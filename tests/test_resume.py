@@ -45,10 +45,11 @@ def test_random_cuts_leave_every_result_exact(server, edit):
 
 
 @carriers
-def test_dropped_requests_and_replies_lose_no_increment(server, edit):
+@pytest.mark.parametrize("period", [7, 8], ids=["requests", "replies"])
+def test_dropped_messages_lose_no_increment(server, edit, period):
     with through(server, edit) as (proxy, _, _):
         x = tw.zeros(3, tw.int64)
-        proxy.drop_every(7 if edit is bytes else 17)  # a POST and its response are several pieces
+        proxy.drop_every(period)
         for _ in range(100):
             x += 1
             x.realize()
@@ -107,6 +108,22 @@ def test_a_black_hole_gives_an_error_and_the_device_works_when_it_ends(server, m
             for upload in (False, True)
         ]
         assert list(threads.map(lose, *zip(*cases))) == [[1, 1]] * 4
+
+
+def test_a_failed_write_whose_report_was_lost_raises_at_the_next_read(server, monkeypatch):
+    monkeypatch.setenv("TENSORWIRE_RETRY_SECONDS", "0.05")
+    with through(server) as (proxy, _, _):
+        x = tw.arange(3).realize()
+        x[tw.asarray([9])] = 1
+        proxy.page = BAD_GATEWAY
+        proxy.drop_every(2)
+        with pytest.raises(tw.TransportError):
+            x.numpy()
+        proxy.mend()
+        with pytest.raises(IndexError, match="index 9"):
+            x.numpy()
+        proxy.after(0)
+        assert x.tolist() == [0, 1, 2]
 
 
 @carriers

@@ -156,7 +156,8 @@ class Channel:
         if self._rest and not self.unanswered[0].wanted:
             self._rest = []
         unwanted = next((each.number - 1 for each in self.unanswered if each.wanted), self._numbered)
-        resume = Resume(attempt=self._attempts, cancelled=self._cancelled, unwanted=unwanted).model_dump()
+        answered = self.unanswered[0].number - 1 if self.unanswered else self._numbered
+        resume = Resume(attempt=self._attempts, ack=answered, cancelled=self._cancelled, unwanted=unwanted).model_dump()
         response = self._http.post(f"{self.session}/resume", json=resume, timeout=self._patience.silence)
         if response.status_code != 200:
             raise failure_of(response)
@@ -164,7 +165,6 @@ class Channel:
             self._resumed = resumed = Resumed.model_validate_json(response.content)
         except ValueError:
             raise Broken("something else answers in its place") from None
-        answered = self._numbered - len(self.unanswered)
         self._patience.reached((resumed, answered, codec.size_of(self._rest), self._heartbeats))
         return self.connect()
 

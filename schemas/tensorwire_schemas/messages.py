@@ -153,8 +153,9 @@ class Resume(BaseModel):
     """Ends a session's connections, before the client opens another."""
 
     attempt: int = Field(description="Higher than any before. From now on, only connections that give it are served.")
+    ack: int = Field(0, description="Replies up to this number have arrived.")
     cancelled: int = Field(0, description="Requests up to this number stop as soon as they safely can.")
-    unwanted: int = Field(0, description="Replies up to this number may come without their tensors.")
+    unwanted: int = Field(0, description="Replies up to this number will not be read, and lose their tensors.")
 
 
 class Resumed(BaseModel):

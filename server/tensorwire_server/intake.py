@@ -36,6 +36,7 @@ class Incoming:
     deliver: Callable[[Iterable[codec.Chunk]], None]
     nbytes: int
     tensors: list[Tensor] = field(default_factory=list)
+    reported: Failure | None = None
 
 
 class Intake:

@@ -42,7 +42,7 @@ from tensorwire_schemas.ops import infer
 from .engine import Call, Outcome
 from .executor import Job
 from .intake import Incoming, Intake, failed
-from .memory import Pool, Tensor
+from .memory import Failure, Pool, Tensor
 from .programs import SessionPrograms
 from .survey import explain
 
@@ -55,13 +55,21 @@ SESSION_LOST = "the server no longer has this client's tensors: it restarted, or
 class Answer:
     """A reply, which gives its bytes as often as the client asks for them."""
 
-    __slots__ = ("_number", "_pool", "_reply", "_small", "tensors")
+    __slots__ = ("_number", "_pool", "_reply", "_small", "reported", "tensors")
 
     def __init__(self, number: int, reply: Reply, tensors: Sequence[Tensor], pool: Pool) -> None:
         self._number, self._reply, self.tensors, self._pool = number, reply, tensors, pool
+        self.reported: Failure | None = None
+        """The failure of which it is the first news."""
         self._small: Iterable[codec.Chunk] | None = None
         if type(message := self.chunks()) is tuple:
             self._small, self.tensors = message, ()
+
+    def forsake(self) -> None:
+        """Nobody will read it, so a failed write that it reports must raise at a later read."""
+        if self.reported is not None:
+            self.reported.reported = False
+        self.tensors, self.reported = (), None
 
     def chunks(self) -> Iterable[codec.Chunk]:
         if self._small is not None:
@@ -154,9 +162,10 @@ class Session:
             raise MessageError(f"got attempt {resume.attempt} to resume, after attempt {self.attempt}")
         self.attempt, self.cancelled, self._unwanted = resume.attempt, resume.cancelled, resume.unwanted
         self._hang_up()
+        self.acknowledge(resume.ack)
         for number, answer in self._answers.items():
             if number <= resume.unwanted:
-                answer.tensors = ()
+                answer.forsake()
         if self.expected <= resume.cancelled:
             self.partial = None
         return Resumed(expected=self.expected, left=codec.size_of(self.partial[1]) if self.partial else 0)
@@ -210,8 +219,9 @@ class Session:
             return self.close()
         if isinstance(answer, TensorwireError):
             answer = Answer(incoming.number, {"error": answer.to_problem()}, (), self.tenant.pool)
-        elif incoming.number <= self._unwanted:
-            answer.tensors = ()
+        answer.reported = incoming.reported
+        if incoming.number <= self._unwanted:
+            answer.forsake()
         self._answers[incoming.number] = answer
         incoming.deliver(answer.chunks())
         self.active = True
@@ -276,6 +286,8 @@ class Session:
             reply["failed"] = list(outcome.failed)
         for tensor in (*outcome.checked, *outcome.fetched):
             if tensor.failure is not None:
+                if not tensor.failure.reported:
+                    incoming.reported = tensor.failure
                 tensor.report()
         return outcome.fetched
 
