@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -38,6 +39,22 @@ def _own_settings(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     for kind in ("data", "state", "cache"):
         monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(tmp_path / kind))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `tensorwire` in this process. Gives its output, or else its complaint."""
+    from tensorwire_server import cli
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tensorwire", *arguments])
+        try:
+            cli.main()
+        except SystemExit as ending:
+            return f"{ending.code} {capsys.readouterr().err}"
+        return capsys.readouterr().out.strip()
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -30,13 +30,15 @@ class Server:
         command = [sys.executable, *program, "serve", "--port", "0", "--device", device, *flags]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
-        while not (found := re.search(r"Serving (http://[^;]+);", self.log.read_text())):
+        while not (found := re.search(r"Serving (https?://[^;]+);", self.log.read_text())):
             assert self.process.poll() is None, self.log.read_text()
             time.sleep(0.02)
-        self.url = found[1]
+        self.origin = found[1].replace("0.0.0.0", "127.0.0.1")
+        pin = re.search(r"#pin=\S+", self.log.read_text())
+        self.url = self.origin + (pin[0] if pin else "")
         self.port = httpx.URL(self.url).port
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=120)
+        self.http = httpx.Client(base_url=self.origin, headers=headers, verify=False, trust_env=False, timeout=120)
 
     def connect(self):
         return tw.connect(self.url, token=self.token)
@@ -52,6 +54,14 @@ class Server:
 
     def __exit__(self, *exception):
         self.stop()
+
+
+def certificate(folder):
+    """The files of an operator's certificate for 127.0.0.1, and of its key."""
+    chain, key = Path(folder, "chain.pem"), Path(folder, "key.pem")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=tests -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-out", chain, "-keyout", key], check=True, capture_output=True)
+    return chain, key
 
 
 def eventually(condition, seconds=30):

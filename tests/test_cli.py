@@ -10,7 +10,6 @@ import pytest
 
 import tensorwire as tw
 from servers import Server
-from tensorwire_server import cli
 
 
 def tensorwire(*arguments, **variables):
@@ -61,21 +60,6 @@ def test_doctor_names_the_device_and_passes(device_name):
     result = tensorwire("doctor", "--device", device_name)
     assert result.returncode == 0, result.stdout + result.stderr
     assert all(word in result.stdout for word in (device_name, "compiler", "blas", "ok      split reductions"))
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs the command in this process. Gives its output, or else its complaint."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tensorwire", *arguments])
-        try:
-            cli.main()
-        except SystemExit as ending:
-            return f"{ending.code} {capsys.readouterr().err}"
-        return capsys.readouterr().out.strip()
-
-    return run
 
 
 def test_a_running_server_follows_the_token_commands(server, command, monkeypatch):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import ipaddress
 import os
 import threading
 import weakref
@@ -14,9 +13,8 @@ import httpx
 
 from tensorwire_schemas import __version__
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.discovery import LocalServer, record_path
 from tensorwire_schemas.dtypes import NAMES, as_dtype
-from tensorwire_schemas.errors import ArgumentError, TransportError, quoted
+from tensorwire_schemas.errors import ArgumentError
 from tensorwire_schemas.messages import PROTOCOL_VERSION, Hello, Welcome
 from tensorwire_schemas.ops import Signature
 
@@ -24,6 +22,7 @@ from . import _array, _constructors, _record
 from ._arguments import plain
 from ._carriers import error_of
 from ._embedded import EmbeddedServer
+from ._endpoint import Endpoint
 from ._link import Link
 from ._tracers import refuse_while_tracing, tracing_tape
 
@@ -172,45 +171,6 @@ def default_device() -> Device:
         return present_default() or connect()
 
 
-def _loopback_address(host: str) -> str | None:
-    with contextlib.suppress(ValueError):
-        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
-        return str(address) if address.is_loopback else None
-    return None
-
-
-def _local_token(address: str, port: int | None) -> str | None:
-    """The token of a server that this account runs on that port now. It is never sent anywhere else."""
-    with contextlib.suppress(OSError, ValueError):
-        server = LocalServer.model_validate_json(record_path(address, port or 80).read_bytes())
-        os.kill(server.pid, 0)  # raises unless the process exists
-        return server.token_file.read_text()
-    return None
-
-
-def _client(url: str, token: str | None) -> httpx.Client:
-    try:
-        parsed = httpx.URL(url if "://" in url else f"http://{url}")
-    except httpx.InvalidURL as error:
-        raise ArgumentError(f"the server's URL is malformed: {error}") from None
-    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.userinfo:
-        raise ArgumentError("the server's URL must look like http://HOST:8470, with the token given apart from it")
-    local = _loopback_address(parsed.host)
-    token = token or os.environ.get("TENSORWIRE_TOKEN")
-    if not token and local and (token := _local_token(local, parsed.port)):
-        parsed = parsed.copy_with(host=local)  # "localhost" may also lead to someone else's server on ::1
-    token = (token or "").strip()
-    if not token.isprintable():
-        raise ArgumentError("the token holds a control character, such as a line break")
-    return httpx.Client(
-        base_url=parsed,
-        headers={b"Authorization": f"Bearer {token}".encode()} if token else {},
-        timeout=httpx.Timeout(30, connect=10),
-        # Given a transport, httpx ignores proxy variables, so only a loopback address gets one.
-        transport=httpx.HTTPTransport(verify=parsed.scheme == "https") if local else None,
-    )
-
-
 def connect(
     url: str | None = None, *, token: str | None = None, data_dir: str | os.PathLike[str] | None = None
 ) -> Device:
@@ -218,31 +178,32 @@ def connect(
 
     Without `url` it uses TENSORWIRE_URL, or else starts an embedded server, which keeps named tensors in
     `data_dir`. Without `token` it uses TENSORWIRE_TOKEN, or that of a server which this account runs here.
+    An https:// URL may end in `#pin=...`, as `tensorwire url` prints it; then only that key is trusted.
     """
     global _default
     url = (url or os.environ.get("TENSORWIRE_URL", "")).strip()
     if url and data_dir is not None:
-        raise ArgumentError(f"data_dir is for the embedded server, but this connects to {quoted(url)}")
+        raise ArgumentError("data_dir is for the embedded server, but a URL is given, or TENSORWIRE_URL is set")
     with contextlib.ExitStack() as undo:
         embedded = None
         if not url:
             embedded = EmbeddedServer(data_dir)
             undo.callback(embedded.stop)
             url, token = embedded.url, embedded.token
-        http = _client(url, token)
+        endpoint = Endpoint(url, token)
+        http = endpoint.http
         undo.callback(http.close)
         try:
+            endpoint.check_scheme()
             response = http.post(
                 "/v1/sessions", json=Hello(protocol=PROTOCOL_VERSION, version=__version__).model_dump()
             )
             if response.status_code != 201:
                 raise error_of(response)
             welcome = Welcome.model_validate_json(response.content)
-            device = Device(url, welcome.device, Link(http, welcome, embedded))
+            device = Device(endpoint.url, welcome.device, Link(http, welcome, embedded))
         except httpx.TransportError as error:
-            raise TransportError(
-                f"cannot reach a server at {url} ({error}). Start one with `tensorwire serve`."
-            ) from None
+            raise endpoint.explain(error) from None
         undo.pop_all()
     with _choosing:
         _earlier[:] = [ref for ref in _earlier if ref()] + ([weakref.ref(_default)] if _default else [])

@@ -11,6 +11,8 @@ class LocalServer(BaseModel):
 
     pid: int
     token_file: Path
+    pin: str | None = None
+    """Given if it uses TLS."""
 
 
 def record_path(address: str, port: int) -> Path:

@@ -1,11 +1,14 @@
 """Typed errors, and their form on the wire: RFC 9457 problem documents."""
 
+import re
 import reprlib
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any, ClassVar, Self
 
 from pydantic import ValidationError
+
+GENERATED_TOKEN = re.compile(r"(?<![0-9a-f])[0-9a-f]{48}(?![0-9a-f])")
 
 _BY_CODE: dict[str, type["TensorwireError"]] = {}
 _MAX_COMPLAINTS = 10_000
@@ -54,8 +57,8 @@ def from_problem(problem: Mapping[str, Any]) -> TensorwireError:
 
 
 def quoted(value: object) -> str:
-    """A caller's value, escaped and short enough for an error message."""
-    text = _BRIEF.repr(value[:80] if isinstance(value, bytes) else value)
+    """A caller's value, escaped, short enough for an error message, and without a token that strayed into it."""
+    text = GENERATED_TOKEN.sub("<token>", _BRIEF.repr(value[:80] if isinstance(value, bytes) else value))
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import re
+import socket
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +15,7 @@ from tensorwire_schemas import __version__
 from tensorwire_schemas.errors import TensorwireError, explain
 
 try:
-    from . import doctor, serve, token_commands
+    from . import doctor, serve, tls, token_commands
     from .settings import Settings
 except ModuleNotFoundError as missing:
     sys.exit(f'tensorwire: the server needs {missing.name}. Install the extra: pip install "tensorwire[server]"')
@@ -60,13 +61,17 @@ def _add_token_commands(token: _Parser) -> None:
 def _parser() -> _Parser:
     parser = _Parser("tensorwire", description="A GPU on the network that feels like NumPy.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{serve,doctor,token}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{serve,doctor,token,url}")
     variables = "Each flag is also a variable, such as TENSORWIRE_DATA_DIR. TENSORWIRE_TOKEN sets the token."
     _with_settings(commands.add_parser("serve", help="run a server", epilog=variables), Settings.model_fields)
     _with_settings(
         commands.add_parser("doctor", help="name the device and check its kernels against NumPy"), ["device", "threads"]
     )
     _add_token_commands(commands.add_parser("token", help="show the owner's token, and manage the tenants'"))
+    url = commands.add_parser("url", help="print the URL, with its pin, of a server that uses TLS")
+    _with_settings(url, ["port", "data_dir", "tls_cert"])
+    url.add_argument("name", nargs="?", help="the server's name or address, as clients reach it (default: its own)")
+    url.add_argument("--curl", action="store_true", help="print curl's flags instead")
     commands.add_parser("embedded").add_argument("--data-dir", type=Path)
     return parser
 
@@ -79,6 +84,10 @@ def _run(command: str, flags: dict[str, Any]) -> None:
     elif command == "doctor":
         settings = Settings(**flags)
         sys.exit(0 if doctor.report(settings.device, settings.threads) else 1)
+    elif command == "url":
+        name, curl = flags.pop("name"), flags.pop("curl")
+        pin = tls.read_pin(settings := Settings(**flags))
+        print(tls.curl_flags(pin) if curl else tls.client_url(name or socket.gethostname(), settings.port, pin))
     else:
         settings = Settings(data_dir=flags.pop("data_dir")) if "data_dir" in flags else Settings()
         flags.pop("action")(settings.data_dir, **flags)

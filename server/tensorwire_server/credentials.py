@@ -26,13 +26,13 @@ def stored_token(data_dir: Path) -> str:
 
 
 @contextlib.contextmanager
-def advertised(address: str, port: int, data_dir: Path) -> Iterator[None]:
-    """While it is open, clients of this account that connect to this loopback port find the stored token."""
+def advertised(address: str, port: int, data_dir: Path, pin: str | None) -> Iterator[None]:
+    """While it is open, this account's clients of this loopback port find the stored token and pin."""
     listening = ipaddress.ip_address(address)
     if listening.is_unspecified:
         address = "127.0.0.1" if listening.version == 4 else "::1"
     path = record_path(address, port)
-    record = LocalServer(pid=os.getpid(), token_file=(data_dir / "token").resolve())
+    record = LocalServer(pid=os.getpid(), token_file=(data_dir / "token").resolve(), pin=pin)
     with contextlib.suppress(OSError):  # a convenience; a service account may have no home to write to
         write_atomically(path, [record.model_dump_json().encode()])
     try:

@@ -96,6 +96,8 @@ class Intake:
             request = header if isinstance(header, TensorwireError) else parse_request(header)
         except MessageError as error:
             request = error.at(None)
+        if session.tenant.service.stopping is not None and number >= session.expected:
+            request = session.tenant.service.stopping
         self._incoming = incoming = Incoming(number, request, self._carrier.send, self.decoder.size)
         sinks: list[codec.Sink | None] = [None] * len(specs)
         if number == session.expected:

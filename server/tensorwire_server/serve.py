@@ -2,27 +2,27 @@
 
 import asyncio
 import contextlib
-import functools
 import gc
 import logging
 import os
+import resource
 import signal
 import socket
+import ssl
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
-import uvicorn
 import uvloop
 from pydantic import ValidationError
 
 from tensorwire_schemas import __version__
-from tensorwire_schemas.errors import TensorwireError, TransportError, explain
+from tensorwire_schemas.errors import TensorwireError, TransportError, UnavailableError, explain
 
-from . import credentials
-from .api.app import create_app
-from .api.stream import UpgradingProtocol
+from . import credentials, tls
+from .api.gate import Gate
 from .backends import open_backend
 from .backends.base import Backend
 from .backends.binaries import Binaries
@@ -30,14 +30,19 @@ from .doctor import require_working
 from .files import claim_folder
 from .installed import install_ops
 from .service import Service
-from .settings import Settings
+from .settings import Settings, is_loopback
 
 log = logging.getLogger("tensorwire")
+
+_OTHER_DESCRIPTORS = 1024
+_LAST_SECONDS = 2
+"""For answers to leave, once their requests have been cancelled or the device has failed."""
 
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise TransportError(f"cannot listen on {host} port {port}: {error.strerror}. Try --port.") from None
 
@@ -50,43 +55,66 @@ def _open_device(settings: Settings) -> Backend:
     return backend
 
 
+def _allow_descriptors(connections: int) -> None:
+    """The usual soft limit, 1,024, is less than the connections and the guests beside them need."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * connections + _OTHER_DESCRIPTORS
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
+            )
+
+
+async def _shut_down(service: Service, gate: Gate, hurry: asyncio.Event) -> None:
+    seconds = service.settings.drain_seconds
+    if service.failure is not None:
+        service.stopping, seconds = service.failure.at(None), min(seconds, _LAST_SECONDS)
+    else:
+        service.stopping = UnavailableError("the server is shutting down and takes no new work; connect again later")
+        log.info("Shutting down; running requests have %g s to finish", seconds)
+    if not await gate.drain(seconds, hurry):
+        log.warning("Cancelling the requests that have not finished")
+        for tenant in service.tenants.values():
+            tenant.executor.abandon()
+            for session in tenant.sessions:
+                session.cancelled = session.expected
+        await gate.drain(_LAST_SECONDS, asyncio.Event())
+
+
 def run(
     backend: Backend,
     listener: socket.socket,
+    context: ssl.SSLContext | None,
     settings: Settings,
     token: str,
     data_dir: Path | None,
-    started: Callable[[], None],
-) -> None:
-    """Serves until a signal comes. Raises if the device fails."""
+    serving: contextlib.AbstractContextManager[None],
+) -> NoReturn:
+    """Serves, inside `serving`, until a signal comes or the device fails. Then it drains, and ends the process."""
 
-    async def main() -> None:
-        def stop() -> None:
-            server.should_exit = True
-
-        service = Service(backend, settings, token, data_dir, stop)
-        config = uvicorn.Config(
-            create_app(service),
-            http=functools.partial(UpgradingProtocol, service),  # type: ignore[arg-type]
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            timeout_graceful_shutdown=5,
-        )
-        server = uvicorn.Server(config)
+    async def main() -> Service:
+        stop, hurry = asyncio.Event(), asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+        service = Service(backend, settings, token, data_dir, stop.set)
+        gate = Gate(service, listener, context)
         gc.freeze()  # the collector need not walk the libraries again during a request
         gc.set_threshold(20_000)  # nor stop several times in the expansion of one graph
-        started()
-        await server.serve([listener])
-        if service.failure is not None:
-            raise service.failure
+        with serving:
+            await stop.wait()
+            await _shut_down(service, gate, hurry)
+        return service
 
-    # uvicorn raises the signal again after it has shut down, which would skip the cleanup around this call.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        runner.run(main())
+    _allow_descriptors(settings.max_connections)
+    loop = uvloop.new_event_loop()
+    failure = loop.run_until_complete(main()).failure
+    if failure is not None:
+        log.error("tensorwire: %s", failure)
+    # A kernel may still be running, on memory and code that the interpreter's own exit would free under it.
+    # Every save that was acknowledged is already on disk.
+    sys.stdout.flush()
+    os._exit(0 if failure is None else 1)
 
 
 def serve(settings: Settings) -> None:
@@ -96,23 +124,31 @@ def serve(settings: Settings) -> None:
     token = given or credentials.stored_token(settings.data_dir)
     listener = _listen(settings.host, settings.port)
     address, port = listener.getsockname()[:2]
+    context, pin = tls.load(settings) if settings.uses_tls(address) else (None, None)
 
-    def started() -> None:
-        host = f"[{address}]" if ":" in address else address
-        log.info("tensorwire %s on %s: %s", __version__, backend.name, backend.describe()["hardware"])
-        log.info("Serving http://%s:%d; the API is described at /docs", host, port)
-        log.info(
-            "The token is %s",
-            "TENSORWIRE_TOKEN" if given else f"in {settings.data_dir / 'token'}; `tensorwire token show` prints it",
-        )
+    @contextlib.contextmanager
+    def serving() -> Iterator[None]:
+        with contextlib.nullcontext() if given else credentials.advertised(address, port, settings.data_dir, pin):
+            log.info("tensorwire %s on %s: %s", __version__, backend.name, backend.describe()["hardware"])
+            log.info(
+                "The token is %s",
+                "TENSORWIRE_TOKEN" if given else f"in {settings.data_dir / 'token'}; `tensorwire token show` prints it",
+            )
+            if pin is not None:
+                log.info("Connect to %s", tls.client_url(address, port, pin))
+                log.info("With curl, leave out the pin and add %s", tls.curl_flags(pin))
+            elif not is_loopback(address):
+                log.warning("TLS is off: whoever can watch the network to this port can read tokens and tensors")
+            host = f"[{address}]" if ":" in address else address
+            log.info("Serving %s://%s:%d; the API is described at /docs", "https" if pin else "http", host, port)
+            yield
 
-    with contextlib.nullcontext() if given else credentials.advertised(address, port, settings.data_dir):
-        run(backend, listener, settings, token, settings.data_dir, started)
+    run(backend, listener, context, settings, token, settings.data_dir, serving())
 
 
 def serve_embedded(data_dir: Path | None) -> None:
     """For the SDK: reads a token from standard input, prints its port or its error, and ends when input does."""
-    for name in ("HOST", "PORT", "DATA_DIR"):
+    for name in ("HOST", "PORT", "DATA_DIR", "TLS", "TLS_CERT", "TLS_KEY"):
         os.environ.pop(f"TENSORWIRE_{name}", None)
     # Only its parent uses it, and a parent that is paused in a debugger must not lose its tensors.
     os.environ.setdefault("TENSORWIRE_LEASE_SECONDS", "1e9")
@@ -134,4 +170,10 @@ def serve_embedded(data_dir: Path | None) -> None:
     except (ValidationError, TensorwireError) as error:
         print(explain(error) if isinstance(error, ValidationError) else " ".join(str(error).split()), flush=True)
         sys.exit(1)
-    run(backend, listener, settings, token, data_dir, lambda: print(listener.getsockname()[1], flush=True))
+
+    @contextlib.contextmanager
+    def serving() -> Iterator[None]:
+        print(listener.getsockname()[1], flush=True)
+        yield
+
+    run(backend, listener, None, settings, token, data_dir, serving())

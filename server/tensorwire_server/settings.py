@@ -1,10 +1,12 @@
 """The server's settings. Each is a flag and a TENSORWIRE_* variable."""
 
+import contextlib
+import ipaddress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 import platformdirs
-from pydantic import ByteSize, Field, PositiveFloat, PositiveInt
+from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .engine import Execution
@@ -15,6 +17,13 @@ class Settings(BaseSettings):
 
     host: str = Field(default="127.0.0.1", min_length=1, description="address to listen on")
     port: int = Field(default=8470, ge=0, le=65535, description="port to listen on; 0 picks a free one")
+    tls: Literal["auto", "on", "off"] = Field(
+        default="auto", description="on; off for plain HTTP; or auto: on with a certificate, or off the loopback"
+    )
+    tls_cert: Path | None = Field(
+        default=None, description="PEM certificate chain (default: one that is made and kept in the data folder)"
+    )
+    tls_key: Path | None = Field(default=None, description="its PEM key, unless the same file holds it")
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu or cuda:N")
     data_dir: Path = Field(
         default_factory=lambda: platformdirs.user_data_path("tensorwire"),
@@ -29,6 +38,12 @@ class Settings(BaseSettings):
     )
     lease_seconds: PositiveFloat = Field(default=600, description="how long the tensors of a silent client are kept")
     request_seconds: PositiveFloat = Field(default=600, description="the most time on the device for one request")
+    max_connections: PositiveInt = Field(default=1024, description="most SDK clients and REST requests at once")
+    stall_seconds: PositiveFloat = Field(
+        default=120,
+        description="the most time for a request's head to arrive, or for its body or answer to stand still",
+    )
+    drain_seconds: NonNegativeFloat = Field(default=25, description="how long running requests may take after SIGTERM")
     threads: PositiveInt | None = Field(
         default=None, description="threads for CPU kernels (default: one for each core)"
     )
@@ -36,3 +51,23 @@ class Settings(BaseSettings):
         default="auto",
         description="auto; or, to track down a fault, reference (NumPy only) or compiled (kernels only)",
     )
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        if self.tls_key is not None and self.tls_cert is None:
+            raise ValueError("--tls-key needs --tls-cert")
+        if self.tls_cert is not None and self.tls == "off":
+            raise ValueError("--tls-cert contradicts --tls off")
+        return self
+
+    def uses_tls(self, address: str) -> bool:
+        """When listening on that address."""
+        if self.tls != "auto":
+            return self.tls == "on"
+        return self.tls_cert is not None or not is_loopback(address)
+
+
+def is_loopback(address: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(address).is_loopback
+    return address == "localhost"

@@ -74,7 +74,8 @@ class Stream(asyncio.BufferedProtocol):
         connections.add(self)
         unpace_loopback(transport.get_extra_info("socket"))
         # A tensor is written from its own memory, so the next chunk is not asked for until the last has left.
-        transport.set_write_buffer_limits(0)
+        # TLS has copied it by then, and would take a limit of 0 as always exceeded.
+        transport.set_write_buffer_limits(0 if transport.get_extra_info("sslcontext") is None else 1)
 
     @property
     def busy(self) -> bool:
