@@ -1,5 +1,7 @@
 """Named tensors, and safetensors files."""
 
+import gc
+import hashlib
 import json
 import urllib.parse
 
@@ -47,17 +49,46 @@ def test_a_name_keeps_the_value_that_it_was_given(dev):
     assert int(x.sum()) == 21
 
 
-def test_a_damaged_file_fails_alone(tmp_path):
+DAMAGE = {
+    "cut": (lambda content: content[:-1], "truncated"),
+    "emptied": (lambda content: b"", "not a safetensors file"),
+    "flipped": (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "data does not match its checksum"),
+    "retyped": (lambda content: content.replace(b"F64", b"I64"), "header does not match its checksum"),
+    "renamed": (lambda content: content.replace(b"renamed", b"renamec"), "header does not match its checksum"),
+}
+
+
+def test_a_damaged_or_newer_file_fails_alone(tmp_path):
+    def path(name):
+        return tmp_path / "tensors" / f"{hashlib.sha256(name.encode()).hexdigest()}.safetensors"
+
     with tw.connect(data_dir=tmp_path) as dev:
-        dev.save("damaged", tw.ones(100))
-        (path,) = tmp_path.rglob("*.safetensors")
-        assert safetensors.numpy.load_file(path)["tensor"].tolist() == [1] * 100
-        dev.save("whole", tw.ones(2))
-    path.write_bytes(path.read_bytes()[:-1])
+        for name in (*DAMAGE, "newer", "whole"):
+            dev.save(name, tw.ones(100))
+    assert safetensors.numpy.load_file(path("whole"))["tensor"].tolist() == [1] * 100
+    backup = path("cut").read_bytes()
+    for name, (damage, _) in DAMAGE.items():
+        path(name).write_bytes(damage(path(name).read_bytes()))
+    newer = path("newer").read_bytes().replace(b'format": "1"', b'format": "2"').replace(b"F64", b"X64")
+    path("newer").write_bytes(newer)
     with tw.connect(data_dir=tmp_path) as dev:
-        with pytest.raises(tw.StorageError, match=f"{path.name}.*truncated"):
-            dev.load("damaged")
-        assert dev.load("whole").tolist() == [1, 1]
+        for name, (_, cause) in DAMAGE.items():
+            with pytest.raises(tw.StorageError, match=f"'{name}'.*{path(name).name}.*damaged.*{cause}"):
+                dev.load(name)
+        for call in (dev.load, dev.delete, lambda name: dev.save(name, tw.asarray(np.ones(1)))):
+            with pytest.raises(tw.StorageError, match=r"'newer'.*format '2'.*Upgrade"):
+                call("newer")
+        assert path("newer").read_bytes() == newer
+        gc.collect()
+        assert (dev.names(), dev.stats().memory_used) == (["flipped", "whole"], 0)
+        path("cut").write_bytes(backup)
+        dev.delete("emptied")
+        dev.delete("renamed")
+        dev.save("flipped", tw.ones(2))
+        dev.save("retyped", tw.ones(3))
+        sums = {name: float(dev.load(name).sum()) for name in ("cut", *dev.names())}
+        assert sums == {"cut": 100, "flipped": 2, "retyped": 3, "whole": 100}
+    assert len([*tmp_path.glob("tensors/*")]) == 5
 
 
 def test_the_embedded_server_saves_only_with_a_folder():

@@ -1,160 +1,111 @@
-"""What is stored under a name. Each is a safetensors file in the data folder, loaded to the device on first use."""
+"""The names that a tenant can use: its own, and those that the others publish.
+
+A name that starts with `public/` is published. To the other tenants it is `@TENANT/public/...`, and read-only.
+"""
 
 import abc
-import hashlib
-import itertools
-import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import BinaryIO, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Self
 
 from pydantic import ValidationError
 
-from tensorwire_schemas import safetensors
-from tensorwire_schemas.buffer import CHUNK_BYTES, Spec
-from tensorwire_schemas.dtypes import COMPLEX128, FLOAT64, NAMES
+from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.errors import (
     ArgumentError,
+    ForbiddenError,
+    LimitError,
+    OutOfMemoryError,
     StorageError,
-    TensorwireError,
     UnknownNameError,
     explain,
     quoted,
 )
+from tensorwire_schemas.limits import MAX_NAME_LENGTH
 from tensorwire_schemas.program import NamedProgram
 
 from .executor import Job
-from .files import PARTIAL_SUFFIX, sync_folder, write_atomically
-from .memory import Pool, Tensor
+from .memory import Tensor
+from .residents import lent
+from .shelves import Shelf, Summary, unknown
+from .stored import damaged
 
-log = logging.getLogger("tensorwire")
+if TYPE_CHECKING:
+    from .tenants import Tenant
 
-FORMAT_VERSION = "1"
-
-Result = TypeVar("Result")
-Summary = TypeVar("Summary")
-
-
-def _key(word: str, index: int) -> str:
-    return f"{word}.{index}" if index else word
+PUBLIC = "public/"
 
 
 class Store(abc.ABC, Generic[Summary]):
-    """Under each name are some tensors, and a summary that is known without loading them.
-
-    Its jobs use the disk on one thread of their own, so they take effect in order and leave the device free.
-    """
+    """Under each name are some tensors, and a summary that is known without loading them."""
 
     noun: ClassVar[str]
 
-    def __init__(self, pool: Pool, folder: Path | None) -> None:
-        self._pool = pool
-        self._folder = folder
-        self._disk = ThreadPoolExecutor(1, "disk", pool.backend.attach)
-        self._loaded: dict[str, tuple[Summary, list[Tensor]]] = {}
-        self._summaries: dict[str, Summary] = {}
-        for path in folder.glob("*") if folder else ():
-            try:
-                if path.suffix == PARTIAL_SUFFIX:
-                    path.unlink()
-                elif path.suffix == ".safetensors":
-                    with path.open("rb") as file:
-                        name, self._summaries[name], _ = self._read_header(file)
-            except OSError as error:
-                log.warning("Skipping a stored %s: %s", self.noun, error)
+    def __init__(self, tenant: "Tenant", store_of: Callable[["Tenant"], Self]) -> None:
+        """`store_of` gives any tenant's store of this kind."""
+        self._tenant, self._store_of = tenant, store_of
+        self._shelf = Shelf(self.noun, self._summarize, tenant.disk, tenant.pool, tenant.service.residents)
 
     @abc.abstractmethod
     def _summarize(self, metadata: Mapping[str, str], specs: Sequence[Spec]) -> Summary: ...
 
-    def _read_header(self, file: BinaryIO) -> tuple[str, Summary, list[tuple[Spec, int]]]:
-        """The name, the summary, and each tensor's type with the position of its bytes."""
-        try:
-            found, metadata = safetensors.parse_header(file.read, os.fstat(file.fileno()).st_size)
-            if metadata["tensorwire_format"] != FORMAT_VERSION:
-                raise StorageError(f"it has format {quoted(metadata['tensorwire_format'])}, not {FORMAT_VERSION}")
-            tensors = []
-            for i in range(len(found)):
-                spec, start = found[_key("tensor", i)]
-                paired = metadata[_key("dtype", i)] == "complex128"
-                tensors.append((Spec(COMPLEX128, spec.shape[:-1]) if paired else spec, start))
-            return metadata["name"], self._summarize(metadata, [spec for spec, _ in tensors]), tensors
-        except (TensorwireError, LookupError) as error:
-            raise StorageError(f"cannot read {Path(file.name).name}: {error}") from None
-
-    def listing(self) -> dict[str, Summary]:
-        return dict(sorted(self._summaries.copy().items()))
-
-    def _unknown(self, name: str) -> UnknownNameError:
-        return UnknownNameError(f"there is no {self.noun} named {quoted(name)}")
-
-    def summary(self, name: str) -> Summary:
-        if (summary := self._summaries.get(name)) is None:
-            raise self._unknown(name)
+    def _as_published(self, summary: Summary) -> Summary:
+        """How the other tenants see it."""
         return summary
 
-    def _path(self, name: str) -> Path:
-        if self._folder is None:
-            raise ArgumentError(f"this embedded server has no folder for named {self.noun}s; use connect(data_dir=...)")
-        return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()}.safetensors"
+    def _qualified(self, name: str) -> str:
+        return name if name.startswith("@") else f"@{self._tenant.name}/{name}"
 
-    def _on_disk(self, name: str, action: Callable[[Path], Result]) -> Job[Result]:
-        def attempt() -> Result | TensorwireError:
-            try:
-                return action(self._path(name))
-            except TensorwireError as error:
-                return error.at(None)
-            except OSError as error:
-                if isinstance(error, FileNotFoundError) and name not in self._summaries:
-                    return self._unknown(name)
-                return StorageError(f"the server's data folder failed on {quoted(name)}: {error.strerror}")
+    def _published(self, name: str) -> tuple["Store[Summary]", str]:
+        """The store that an @ name leads to, and its name there. What is not published is like what does not exist."""
+        publisher, _, there = name[1:].partition("/")
+        tenant = self._tenant.service.tenants.get(publisher)
+        if tenant is None or not tenant.is_admitted or not there.startswith(PUBLIC):
+            raise unknown(self.noun, name)
+        return self._store_of(tenant), there
 
-        future = self._disk.submit(attempt)
-        yield future
-        if isinstance(result := future.result(), TensorwireError):
-            raise result.at(None)
-        return result
+    def listing(self) -> dict[str, Summary]:
+        found = self._shelf.listing()
+        for tenant in [*self._tenant.service.tenants.values()]:
+            if tenant is not self._tenant and tenant.is_admitted:
+                store = self._store_of(tenant)
+                found |= {store._qualified(name): summary for name, summary in store._shelf.listing(PUBLIC).items()}
+        return dict(sorted(found.items()))
 
-    def _save(self, name: str, tensors: Sequence[Tensor], **more: str) -> Job[None]:
-        """Returns once the file is on disk."""
-        held = [[tensor.share() for tensor in tensors]]
-        metadata, stored = {"tensorwire_format": FORMAT_VERSION, "name": name, **more}, {}
-        for i, spec in enumerate(specs := [tensor.spec for tensor in tensors]):
-            metadata[_key("dtype", i)] = NAMES[spec.dtype]
-            stored[_key("tensor", i)] = Spec(FLOAT64, (*spec.shape, 2)) if spec.dtype == COMPLEX128 else spec
-
-        def write(path: Path) -> None:
-            summary, header = self._summarize(metadata, specs), safetensors.make_header(stored, metadata)
-            write_atomically(path, itertools.chain([header], *map(self._pool.chunks, held[0])))
-            self._loaded[name], self._summaries[name] = (summary, held.pop()), summary
-
-        yield from self._on_disk(name, write)
+    def summary(self, name: str) -> Summary:
+        if not name.startswith("@"):
+            return self._shelf.summary(name)
+        store, there = self._published(name)
+        try:
+            return store._as_published(store._shelf.summary(there))
+        except UnknownNameError:
+            raise unknown(self.noun, name) from None
 
     def _load(self, name: str) -> Job[tuple[Summary, list[Tensor]]]:
-        def receive(file: BinaryIO, spec: Spec, start: int) -> Tensor:
-            file.seek(start)
-            sizes = (min(CHUNK_BYTES, spec.nbytes - done) for done in range(0, spec.nbytes, CHUNK_BYTES))
-            return self._pool.receive(spec, map(file.read, sizes))
+        if not name.startswith("@"):
+            return (yield from self._shelf.load(name))
+        store, there = self._published(name)
+        try:
+            summary, tensors = yield from store._shelf.load(there)
+        except UnknownNameError:
+            raise unknown(self.noun, name) from None
+        except OutOfMemoryError:
+            raise OutOfMemoryError(
+                f"cannot load {quoted(name)}: there is no room in its publisher's memory quota, or on the device"
+            ) from None
+        return store._as_published(summary), tensors if store is self else [*map(lent, tensors)]
 
-        def read(path: Path) -> tuple[Summary, list[Tensor]]:
-            if name not in self._loaded:
-                with path.open("rb") as file:
-                    _, summary, tensors = self._read_header(file)
-                    self._loaded[name] = summary, [receive(file, *tensor) for tensor in tensors]
-            return self._loaded[name]
-
-        summary, tensors = self._loaded.get(name) or (yield from self._on_disk(name, read))
-        return summary, [tensor.share() for tensor in tensors]
+    def check_writable(self, name: str) -> None:
+        if name.startswith("@"):
+            raise ForbiddenError(
+                f"{quoted(name)} is read-only: a name that starts with @ stands for what a tenant has published. "
+                f"To publish a {self.noun} of your own, start its name with {PUBLIC}"
+            )
+        if name.startswith(PUBLIC) and len(self._qualified(name)) > MAX_NAME_LENGTH:
+            raise LimitError(f"a published name may have {MAX_NAME_LENGTH} characters with {self._qualified('')}")
 
     def delete(self, name: str) -> Job[None]:
-        def remove(path: Path) -> None:
-            path.unlink()
-            sync_folder(path.parent)
-            self._loaded.pop(name, None)
-            self._summaries.pop(name, None)
-
-        yield from self._on_disk(name, remove)
+        self.check_writable(name)
+        yield from self._shelf.delete(name)
 
 
 class Names(Store[Spec]):
@@ -163,10 +114,13 @@ class Names(Store[Spec]):
     noun = "tensor"
 
     def _summarize(self, metadata: Mapping[str, str], specs: Sequence[Spec]) -> Spec:
+        if len(specs) != 1:
+            raise damaged(f"it has {len(specs)} tensors")
         return specs[0]
 
     def save(self, name: str, tensor: Tensor) -> Job[None]:
-        return self._save(name, [tensor])
+        self.check_writable(name)
+        yield from self._shelf.save(name, [tensor])
 
     def load(self, name: str) -> Job[Tensor]:
         _, tensors = yield from self._load(name)
@@ -180,15 +134,31 @@ class ProgramFiles(Store[NamedProgram]):
 
     def _summarize(self, metadata: Mapping[str, str], specs: Sequence[Spec]) -> NamedProgram:
         try:
-            program = NamedProgram.model_validate_json(metadata["program"])
+            program = NamedProgram.model_validate_json(metadata.get("program", ""))
         except ValidationError as error:
             raise StorageError(f"its program is malformed: {explain(error)}") from None
         if any([each.tensor is not None and each.tensor >= len(specs) for each in program.parameters]):
             raise StorageError("its program needs a tensor that it lacks")
         return program
 
+    def _as_published(self, summary: NamedProgram) -> NamedProgram:
+        """The names in it are the publisher's, and a caller reaches them only as it could by itself."""
+        parameters = [
+            each if each.named is None else each.model_copy(update={"named": self._qualified(each.named)})
+            for each in summary.parameters
+        ]
+        return summary.model_copy(update={"parameters": parameters})
+
     def save(self, name: str, program: NamedProgram, tensors: Sequence[Tensor]) -> Job[None]:
-        return self._save(name, tensors, program=program.model_dump_json())
+        self.check_writable(name)
+        for each in program.parameters if name.startswith(PUBLIC) else ():
+            if each.named is not None and not each.named.startswith((PUBLIC, "@")):
+                raise ArgumentError(
+                    f"a published program cannot use the private tensor {quoted(each.named)}; "
+                    f"save that under a name that starts with {PUBLIC}",
+                    node=each.name,
+                )
+        yield from self._shelf.save(name, tensors, program=program.model_dump_json())
 
     def load(self, name: str) -> Job[tuple[NamedProgram, list[Tensor]]]:
         return self._load(name)

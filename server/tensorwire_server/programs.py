@@ -1,7 +1,6 @@
 """The programs that the server holds: a session's own, and the named ones."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from tensorwire_schemas.buffer import Spec
@@ -66,8 +65,8 @@ def _weight(program: bytes) -> int:
 class Programs:
     """Named programs: checked before they are stored, and bound to their arguments when they are called."""
 
-    def __init__(self, runner: Runner, names: Names, folder: Path | None) -> None:
-        self.files = ProgramFiles(runner.engine.pool, folder)
+    def __init__(self, runner: Runner, names: Names, files: ProgramFiles) -> None:
+        self.files = files
         self._runner = runner
         self._names = names
 

@@ -4,14 +4,17 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tensorwire_schemas.errors import DeviceError, TensorwireError
 
 from .backends.base import Backend
 from .compiler.plan import Compiler
+from .disk import DISK_THREADS
 from .executor import Executor
 from .memory import Heap, Pool
+from .residents import Residents
 from .settings import Settings
 from .tenants import Tenant
 from .tokens import OWNER, Tokens
@@ -34,9 +37,12 @@ class Service:
         self.executor = Executor(backend, self.fail, settings.request_seconds)
         pool = Pool(backend, settings.memory_limit or backend.capacity())
         self.heap: Heap = pool.heap
+        self.residents = Residents()
+        self.heap.reclaimers.append(self.residents.reclaim)
+        self.disk_threads = ThreadPoolExecutor(DISK_THREADS, "disk", backend.attach)
         self.owner = Tenant(self, OWNER, pool, data_dir)
         self.tenants = {OWNER: self.owner}
-        """Those that have been asked for since the server started."""
+        """Those that have saved something or have been asked for. Any thread may look one up."""
         self.failure: DeviceError | None = None
         self.stopping: TensorwireError | None = None
         """The answer to new requests, once the server has begun to shut down."""
@@ -44,6 +50,8 @@ class Service:
         self._tokens = None if data_dir is None else Tokens(data_dir)
         self._token = token.encode()
         self._stop = stop
+        for folder in data_dir.glob("tenants/*/") if data_dir else ():
+            self._tenant(folder.name)  # what it has published is there before it connects
         self._sweep()
 
     def identify(self, authorization: bytes) -> Tenant | None:
@@ -81,7 +89,7 @@ class Service:
     def _sweep(self) -> None:
         asyncio.get_running_loop().call_later(min(1.0, self.settings.lease_seconds / 4), self._sweep)
         for tenant in self.tenants.values():
-            if tenant.grant is not None and self._tokens is not None:
+            if not tenant.is_owner and self._tokens is not None:
                 with contextlib.suppress(OSError):  # a passing fault, such as too many open files, revokes nothing
                     tenant.admit(self._tokens.grant(tenant.name))
             tenant.sweep()

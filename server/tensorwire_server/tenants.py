@@ -1,13 +1,14 @@
-"""All that one tenant holds and may reach. Nothing in it is shared with another, but the device and its kernels."""
+"""All that one tenant holds and may reach. It shares only the device, its kernels and what it publishes."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .disk import DEFAULT_DISK_LIMIT, Disk
 from .engine import Engine
 from .executor import Lane
 from .leases import Leases
 from .memory import Pool, Tensor
-from .names import Names
+from .names import Names, ProgramFiles
 from .programs import Programs
 from .runner import Runner
 from .sessions import Session
@@ -26,8 +27,10 @@ class Tenant:
         self.executor = Lane(service.executor)
         self.engine = Engine(pool, settings.execution, service.compiler, service.executor.stopped)
         self.runner = Runner(self.engine)
-        self.names = Names(pool, folder and folder / "tensors")
-        self.programs = Programs(self.runner, self.names, folder and folder / "programs")
+        self.disk = Disk(folder, service.disk_threads)
+        self.names: Names = Names(self, lambda tenant: tenant.names)
+        files = ProgramFiles(self, lambda tenant: tenant.programs.files)
+        self.programs: Programs = Programs(self.runner, self.names, files)
         self.sessions: Leases[Session] = Leases(settings.lease_seconds)
         self.handles: Leases[Tensor] = Leases(settings.lease_seconds)
         """The tensors that REST callers hold."""
@@ -35,6 +38,10 @@ class Tenant:
     @property
     def is_owner(self) -> bool:
         return self.name == OWNER
+
+    @property
+    def is_admitted(self) -> bool:
+        return self.is_owner or self.grant is not None
 
     def admit(self, grant: Grant | None) -> None:
         """Takes a new token's limits, or None for a revoked one. All that the old token had opened ends."""
@@ -45,6 +52,7 @@ class Tenant:
             self.executor.abandon()
             self.grant, whole = grant, self.service.heap.account.limit
             self.pool.account.limit = min(grant.memory_limit or whole // 2, whole) if grant else whole // 2
+            self.disk.limit = (grant and grant.disk_limit) or DEFAULT_DISK_LIMIT
 
     def sweep(self) -> None:
         for session in self.sessions.expire(Session.in_use):

@@ -75,7 +75,7 @@ async def delete_handle(handle: str, tenant: Authorized) -> None:
 
 @router.get("/v1/tensors", tags=["names"])
 async def list_tensors(tenant: Authorized) -> TensorList:
-    """The named tensors."""
+    """The caller's named tensors, and those that other tenants publish, as `@TENANT/public/...`."""
     return TensorList(tensors=[NamedInfo(name=name, **_info(spec)) for name, spec in tenant.names.listing().items()])
 
 
@@ -144,6 +144,8 @@ async def answer(
     bodies.check_fits([tensor.spec for tensor in fetched.values()], kind)
     rest = {}
     if isinstance(keep, dict):
+        for name in keep.values():
+            tenant.names.check_writable(name)
         for key, name in keep.items():
             await tenant.executor.run(tenant.names.save(name, values[key]))
     elif keep:
