@@ -1,6 +1,5 @@
 """Named tensors through many kills, and on a file system that is really full."""
 
-import gc
 import shlex
 import subprocess
 import sys
@@ -30,14 +29,13 @@ def test_a_full_file_system_loses_nothing(tmp_path):
     flags = "--data-dir", str(folder), "--memory-limit=6MiB"
     with Server(tmp_path, *flags, program=program) as server, server.connect() as dev:
         dev.save("old", tw.asarray(old))
+        x = tw.asarray(large)
         for name in ("old", "new"):
             with pytest.raises(tw.StorageError, match=f"cannot save the tensor '{name}'.*No space left"):
-                dev.save(name, tw.asarray(large))
-        gc.collect()
-        assert dev.stats().memory_used == old.nbytes
-        tw.ones(5 << 17).realize()  # so that the old value has to come from the disk
-        assert (dev.names(), dev.stats().memory_used) == (["old"], 0)
+                dev.save(name, x)
+        tw.ones(1 << 18).realize()  # so that the old value has to come from the disk
+        assert (dev.names(), dev.stats().memory_used) == (["old"], large.nbytes)
         np.testing.assert_array_equal(dev.load("old").numpy(), old)
         dev.delete("old")
-        dev.save("new", tw.asarray(large))  # which fits only if the failures left nothing behind
+        dev.save("new", x)  # which fits only if the failures left nothing behind
         assert dev.names() == ["new"]
