@@ -7,15 +7,15 @@ import sys
 import pytest
 
 import tensorwire as tw
+from guests import data_folder, guest
 from kills import kill_during_saves
-from servers import Server
 
 
-def test_a_second_server_is_refused_before_it_touches_the_folder(tmp_path):
-    folder = tmp_path / "new" / "folder"
-    with Server(tmp_path, "--data-dir", str(folder)) as server, server.connect() as dev:
+def test_a_second_server_is_refused_before_it_touches_the_folder(server):
+    folder = data_folder(server)
+    with guest(server, "first") as dev:
         dev.save("x", tw.ones(2))
-        (folder / "tensors" / "being-written.partial").touch()
+        (folder / "tenants" / "first" / "tensors" / "being-written.partial").touch()
         before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
         refusal = f"{re.escape(str(folder))} is in use by another server: process {server.process.pid} on "
 
@@ -27,7 +27,7 @@ def test_a_second_server_is_refused_before_it_touches_the_folder(tmp_path):
         assert second.returncode == 1
         assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
 
-        assert subprocess.check_output([*command, "token", "show", f"--data-dir={folder}"]).strip()
+        assert b"first" in subprocess.check_output([*command, "token", "list", f"--data-dir={folder}"])
         assert dev.load("x").tolist() == [1, 1]
 
 

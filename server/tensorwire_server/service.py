@@ -66,15 +66,6 @@ class Service:
         (tenant := self._tenant(grant.tenant)).admit(grant)
         return tenant
 
-    def find(self, name: str) -> Tenant | None:
-        """The owner, or a tenant that has a token."""
-        if name == OWNER:
-            return self.owner
-        if self._tokens is None or (grant := self._tokens.grant(name)) is None:
-            return None
-        (tenant := self._tenant(name)).admit(grant)
-        return tenant
-
     def _tenant(self, name: str) -> Tenant:
         if name not in self.tenants:
             assert self._data_dir is not None
