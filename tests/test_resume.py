@@ -242,6 +242,15 @@ def test_ctrl_c_cancels_the_running_work_and_keeps_what_was_written(server, edit
         assert kept.tolist() == [0, 1, 2]
 
 
+def test_closing_a_device_ends_another_threads_wait(server):
+    with through(server) as (_, dev, entry), ThreadPoolExecutor() as threads:
+        read = threads.submit(spin(FOR_EVER).numpy)
+        eventually(lambda: entry()["running"])
+        dev.close()
+        with pytest.raises(tw.SessionError, match="has been closed"):
+            read.result()
+
+
 def test_a_client_that_outruns_the_server_is_made_to_wait(server, ctrl_c):
     with through(server) as (_, dev, entry), ThreadPoolExecutor() as threads:
         piece, total, slow = np.ones(8192), tw.zeros(8192).realize(), spin(FOR_EVER)

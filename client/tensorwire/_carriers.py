@@ -13,7 +13,7 @@ from typing import Protocol
 import httpx
 
 from tensorwire_schemas.codec import Chunk, Decoder
-from tensorwire_schemas.errors import TensorwireError, TransportError, from_problem, quoted
+from tensorwire_schemas.errors import TensorwireError, TransportError, UnavailableError, from_problem, quoted
 from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
 from tensorwire_schemas.messages import MESSAGE_MEDIA_TYPE, UPGRADE_TOKEN
 from tensorwire_schemas.polling import Polling
@@ -86,9 +86,10 @@ def error_of(response: httpx.Response) -> TensorwireError:
 
 
 def failure_of(response: httpx.Response) -> Exception:
-    """`error_of`, except that a proxy which cannot reach the server is like a broken connection."""
+    """`error_of`, except that a server which is full, or out of a proxy's reach, is worth another attempt."""
     error = error_of(response)
-    return Broken(error) if type(error) is TransportError and response.status_code in _GATEWAY_ERRORS else error
+    passing = type(error) in (TransportError, UnavailableError) and response.status_code in _GATEWAY_ERRORS
+    return Broken(error) if passing else error
 
 
 class StreamCarrier:

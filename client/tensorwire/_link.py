@@ -240,12 +240,12 @@ class Link:
         _open.discard(self)
         if self._embedded is not None:
             self._embedded.stop()
+        else:  # before the lock is taken, as this also ends another thread's wait
+            with contextlib.suppress(httpx.HTTPError, TensorwireError):  # then the lease frees the tensors instead
+                self._http.delete(self.channel.session, timeout=2)
         if self._talking.acquire(timeout=1):
             try:
                 self.channel.disconnect()
-                if self._embedded is None:
-                    with contextlib.suppress(httpx.HTTPError):  # then the lease frees the tensors instead
-                        self._http.delete(self.channel.session, timeout=2)
                 self._http.close()
             finally:
                 self._talking.release()
