@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from servers import Server
 
+HOOKS = Path(__file__).with_name("openapi_hooks.py")
 CHECKS = [
     "not_a_server_error",
     "status_code_conformance",
@@ -28,7 +30,7 @@ def test_no_request_breaks_the_server_and_every_answer_matches_the_document(tmp_
             *("--max-examples", os.environ.get("EXAMPLES", "100"), "--seed", os.environ.get("SEED", "0")),
             *("--request-timeout", "30", "--max-redirects", "0", "--suppress-health-check", "all", "--no-color"),
         ]
-        environment = server.environment | {"no_proxy": "127.0.0.1"}
+        environment = server.environment | {"no_proxy": "127.0.0.1", "SCHEMATHESIS_HOOKS": str(HOOKS)}
         run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         print(run.stdout, run.stderr)
         assert run.returncode == 0

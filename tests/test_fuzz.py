@@ -117,7 +117,7 @@ def test_tensor_bodies(target, seed):
 
 def test_every_type_rule(seed):
     wild = Wild(seed)
-    assert sum(len(wild.graph([op, op])["nodes"]) for op in sorted(OPS)) > len(OPS)
+    assert sum(len(wild.graph([op, op], vast=0.3)["nodes"]) for op in sorted(OPS)) > len(OPS)
 
 
 def test_graphs(target, seed):
@@ -125,7 +125,7 @@ def test_graphs(target, seed):
     wild, ran = Wild(seed), 0
     with_params = [op for op in sorted(OPS) if OPS[op].params.model_fields]
     for _ in range(12):
-        graph = wild.graph(wild.choices(sorted(OPS) + with_params * 2, k=wild.randint(1, 5)))
+        graph = wild.graph(wild.choices(sorted(OPS) + with_params * 2, k=wild.randint(1, 5)), vast=0.02)
         first, second = send(target, graph), send(target, graph)
         ran += first.is_success and second.is_success
         send(target, wild.mutated(graph))

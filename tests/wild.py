@@ -91,8 +91,11 @@ class Wild(random.Random):
             data[start : start + self.choice([0, 1, 1, 1, 4, len(data)])] = self.randbytes(self.choice([0, 1, 1, 1, 4]))
         return bytes(data)
 
-    def graph(self, ops):
-        """A REST graph that has a node for each of those ops whose type rule took one of many wild tries."""
+    def graph(self, ops, vast=0.0):
+        """A REST graph that has a node for each of those ops whose type rule took one of many wild tries.
+
+        `vast` is how often an operand is a broadcast to huge dimensions.
+        """
         trace, inputs, nodes, values = Trace(), {}, [], {}
         usual, shape = self.choice([*DTYPES, *[np.dtype("float32")] * 8]), self.shape()
 
@@ -104,7 +107,21 @@ class Wild(random.Random):
                 return (number := self.number()), trace.scalar(scalar_kind(number), 0)
             dtype = usual if self.chance(0.6) else self.choice([*DTYPES, np.dtype("int64"), np.dtype("uint8")])
             spec = Spec(dtype, tuple(shape if self.chance(0.4) else self.shape()))
-            return spec, trace.new("input", (), *spec, 0)
+            if not self.chance(vast):
+                return spec, trace.new("input", (), *spec, 0)
+            dims = [self.choice([1 << 10, 1 << 20, 1 << 31, 1 << 40]) if self.chance(0.4) else d for d in spec.shape]
+            if math.prod(filter(None, dims)) > 1 << 44:
+                return operand()
+            return (spec, dims), trace.new("input", (), dtype, tuple(dims), 0)
+
+        def source(x):
+            if isinstance(x, Spec):
+                return self._input(inputs, x)
+            if not isinstance(x, tuple):
+                return x
+            name, seed = f"n{len(nodes)}", self._input(inputs, Spec(x[0].dtype, ()))
+            nodes.append({"id": name, "op": "broadcast_to", "inputs": [seed], "params": {"shape": x[1]}})
+            return name
 
         for op in ops:
             for _ in range(60):
@@ -118,7 +135,7 @@ class Wild(random.Random):
                 except Exception as error:
                     error.add_note(f"{op} {params} on {[(x.op, x.dtype, x.shape) for _, x in operands]}")
                     raise
-                names = [self._input(inputs, x) if isinstance(x, Spec) else x for x, _ in operands]
+                names = [source(x) for x, _ in operands]
                 values[f"n{len(nodes)}"] = value
                 nodes.append({"id": f"n{len(nodes)}", "op": op, "inputs": names, "params": params})
                 break

@@ -8,11 +8,8 @@ from .errors import LimitError, MessageError
 from .limits import MAX_DOCUMENT_CONTAINERS, MAX_DOCUMENT_VALUES
 
 _HARMLESS_BYTES = 1 << 11
-_UNCOUNTED_BYTES = 1 << 19
-_TOO_MANY = (
-    f"a document may have {MAX_DOCUMENT_VALUES} values, and {MAX_DOCUMENT_CONTAINERS} lists and maps; "
-    "send a large tensor as .npy, or as bytes in msgpack"
-)
+_ARRAYS, _MAPS = {*range(0x90, 0xA0), 0xDC, 0xDD}, {*range(0x80, 0x90), 0xDE, 0xDF}
+"""Their first bytes."""
 
 
 class Census:
@@ -25,11 +22,28 @@ class Census:
         self._containers += containers
         self._values += values
         if self._containers > MAX_DOCUMENT_CONTAINERS or self._values > MAX_DOCUMENT_VALUES:
-            raise LimitError(_TOO_MANY)
+            raise LimitError(
+                f"a document may have {MAX_DOCUMENT_VALUES} values, and {MAX_DOCUMENT_CONTAINERS} lists and maps; "
+                "send a large tensor as .npy, or as bytes in msgpack"
+            )
 
-    def _count(self, container: Any) -> Any:
-        self.add(1, len(container) * (2 if type(container) is dict else 1))
-        return container
+
+def _rehearse(data: bytes | memoryview | bytearray) -> None:
+    """Reads without building anything. The parser itself allocates each list at the length that it declares."""
+    reader = msgpack.Unpacker(max_buffer_size=len(data))
+    reader.feed(data)
+    if len(data) <= MAX_DOCUMENT_CONTAINERS:  # each part takes a byte at least
+        reader.skip()
+        return
+    census, left = Census(), 1
+    while left:
+        left -= 1
+        if (first := data[reader.tell()]) in _ARRAYS or first in _MAPS:
+            count = reader.read_array_header() if first in _ARRAYS else 2 * reader.read_map_header()
+            census.add(1, count)
+            left += count
+        else:
+            reader.skip()
 
 
 def _no_extension(*_: object) -> NoReturn:
@@ -40,19 +54,9 @@ def unpack(data: bytes | memoryview | bytearray) -> Any:
     try:
         if len(data) <= _HARMLESS_BYTES:
             return msgpack.unpackb(data, use_list=False)
-        # The parser allocates a list at the length that it declares. This dry run proves those lengths.
-        scanner = msgpack.Unpacker(max_buffer_size=len(data))
-        scanner.feed(data)
-        scanner.skip()
-        del scanner
-        count = Census()._count if len(data) > _UNCOUNTED_BYTES else None
-        return msgpack.unpackb(
-            data, use_list=False, list_hook=count, object_hook=count, ext_hook=_no_extension, max_ext_len=0,
-            max_array_len=MAX_DOCUMENT_VALUES, max_map_len=MAX_DOCUMENT_VALUES // 2,
-        )  # fmt: skip
+        _rehearse(data)
+        return msgpack.unpackb(data, use_list=False, ext_hook=_no_extension, max_ext_len=0)
     except LimitError:
         raise
-    except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
-        if len(data) > _HARMLESS_BYTES and ("max_array_len" in str(error) or "max_map_len" in str(error)):
-            raise LimitError(_TOO_MANY) from None
+    except (ValueError, TypeError, IndexError, OverflowError, msgpack.UnpackException) as error:
         raise MessageError(f"malformed or truncated msgpack: {str(error) or type(error).__name__}") from None

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from pydantic import BeforeValidator, StrictBool, StrictFloat, StrictInt, StrictStr, TypeAdapter, ValidationError
 
-from ..dtypes import BOOL, FLOAT32, INT32, NAMES, DTypeName, as_dtype
+from ..dtypes import BOOL, FLOAT32, INT32, INTEGERS, NAMES, DTypeName, as_dtype
 from ..errors import KernelError, explain, quoted
 
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
@@ -21,6 +21,11 @@ _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 Number = Annotated[
     StrictBool | StrictInt | StrictFloat, BeforeValidator(lambda value: float(value) if value in _NON_FINITE else value)
 ]
+
+Integer = Annotated[
+    StrictInt, BeforeValidator(lambda value: int(value) if type(value) is float and value.is_integer() else value)
+]
+"""JSON does not tell 1 from 1.0."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,9 @@ class Const:
         value: Any = self.value
         natural = getattr(value, "dtype", {bool: BOOL, int: INT32}.get(type(value), FLOAT32))
         object.__setattr__(self, "dtype", as_dtype(natural if self.dtype is None else self.dtype))
-        object.__setattr__(self, "value", value.item() if isinstance(value, np.generic) else value)
+        value = value.item() if isinstance(value, np.generic) else value
+        whole = self.dtype in INTEGERS and isinstance(value, float) and value.is_integer() and abs(value) < 1 << 53
+        object.__setattr__(self, "value", int(value) if whole else value)
 
 
 def _constant(pair: Any) -> Any:
@@ -42,14 +49,14 @@ def _constant(pair: Any) -> Any:
 
 
 Constant = Annotated[Const, BeforeValidator(_constant)]
-Operand: TypeAlias = StrictInt | Constant
+Operand: TypeAlias = Integer | Constant
 
 
 @dataclass(frozen=True)
 class DefineGlobal:
     """The kernel's argument of that number."""
 
-    index: StrictInt
+    index: Integer
     dtype: DTypeName
 
 
@@ -57,7 +64,7 @@ class DefineGlobal:
 class DefineLocal:
     """An array that a block's threads share. It starts as zeros."""
 
-    size: StrictInt
+    size: Integer
     dtype: DTypeName
 
 
@@ -74,7 +81,7 @@ class DefineAcc:
 
 @dataclass(frozen=True)
 class Assign:
-    dst: StrictInt
+    dst: Integer
     src: Operand
 
 
@@ -117,19 +124,19 @@ class Select:
 class Length:
     """The elements in a global or local, as an int64."""
 
-    src: StrictInt
+    src: Integer
 
 
 @dataclass(frozen=True)
 class Load:
-    src: StrictInt
+    src: Integer
     offset: Operand
     dtype: DTypeName
 
 
 @dataclass(frozen=True)
 class Store:
-    dst: StrictInt
+    dst: Integer
     offset: Operand
     value: Operand
     dtype: DTypeName
@@ -141,13 +148,13 @@ class Range:
 
     lo: Operand
     up: Operand
-    step: StrictInt
-    end_idx: StrictInt
+    step: Integer
+    end_idx: Integer
 
 
 @dataclass(frozen=True)
 class EndRange:
-    start_idx: StrictInt
+    start_idx: Integer
 
 
 @dataclass(frozen=True)
@@ -155,7 +162,7 @@ class If:
     """Runs the lines up to its `EndIf` if `cond` is not zero. `end_idx` is that line, or the next."""
 
     cond: Operand
-    end_idx: StrictInt
+    end_idx: Integer
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,8 @@ async def call_program(name: NameInPath, request: Request, tenant: Authorized) -
     given: dict[str, Tensor | Number] = {}
     for key, source in body.inputs.items():
         wanted = parameters[key].type
+        if wanted == "int" and isinstance(source, float) and source.is_integer() and abs(source) < 1 << 53:
+            source = int(source)
         if isinstance(source, int | float | str):
             given[key] = NON_FINITE[source] if isinstance(source, str) else source
             continue

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Path, Request, Response
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import NAMES
-from tensorwire_schemas.errors import TensorwireError, UnknownHandleError, quoted
-from tensorwire_schemas.limits import MAX_NAME_LENGTH
+from tensorwire_schemas.errors import LimitError, TensorwireError, UnknownHandleError, quoted
+from tensorwire_schemas.limits import MAX_NAME_LENGTH, MAX_REST_HANDLES
 
 from ..engine import Call
 from ..memory import Tensor
@@ -53,10 +53,16 @@ def _held(tenant: Tenant, handle: str) -> Tensor:
     return tensor
 
 
+def _check_room(tenant: Tenant, count: int) -> None:
+    if len(tenant.handles) + count > MAX_REST_HANDLES:
+        raise LimitError(f"a tenant may hold {MAX_REST_HANDLES} handles; DELETE some, or let their leases end")
+
+
 @router.post("/v1/handles", status_code=201, tags=["handles"], openapi_extra=_TAKES_TENSOR)
 async def create_handle(request: Request, tenant: Authorized) -> HandleInfo:
     """Puts a tensor in device memory, under a lease that each use renews."""
     tensor = await bodies.read_tensor(request, tenant.pool)
+    _check_room(tenant, 1)
     return HandleInfo(handle=tenant.handles.add(tensor), lease_seconds=tenant.handles.seconds, **_info(tensor.spec))
 
 
@@ -149,5 +155,6 @@ async def answer(
         for key, name in keep.items():
             await tenant.executor.run(tenant.names.save(name, values[key]))
     elif keep:
+        _check_room(tenant, len(keep))
         rest["handles"] = {key: tenant.handles.add(values[key]) for key in dict.fromkeys(keep)}
     return await bodies.document_answer(tenant.pool, kind, fetched, lambda outputs: {"outputs": outputs, **rest})
