@@ -11,6 +11,8 @@ MAX_PORTS = 1 << 16
 """The inputs of a REST graph; and likewise the values that it fetches, and that it keeps."""
 MAX_REST_HANDLES = 1 << 16
 """Of one tenant. A tensor with no elements costs nothing against a quota."""
+MAX_SDK_HANDLES = 1 << 20
+"""In all of one tenant's sessions."""
 MAX_HEADER_BYTES = 32 << 20
 MAX_DOCUMENT_BYTES = 32 << 20
 """A JSON or plain msgpack body, which has to be parsed whole."""

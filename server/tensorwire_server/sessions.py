@@ -17,7 +17,7 @@ from tensorwire_schemas.errors import (
     TensorwireError,
     UnknownHandleError,
 )
-from tensorwire_schemas.limits import MAX_QUEUED_BYTES, MAX_UNACKNOWLEDGED
+from tensorwire_schemas.limits import MAX_QUEUED_BYTES, MAX_SDK_HANDLES, MAX_UNACKNOWLEDGED
 from tensorwire_schemas.messages import (
     AnyRequest,
     Delete,
@@ -236,6 +236,13 @@ class Session:
     def _tensor(self, handle: int) -> Tensor:
         return self._handles.get(handle) or failed(UnknownHandleError(f"this session has no handle {handle}"))
 
+    def _check_room(self, adding: int) -> None:
+        """A session with few handles is spared the count of the others'."""
+        if len(self._handles) + adding > 1024 and (
+            sum([len(session._handles) for session in self.tenant.sessions]) + adding > MAX_SDK_HANDLES
+        ):
+            raise LimitError(f"a tenant's clients may hold {MAX_SDK_HANDLES} arrays on the device; drop some")
+
     def _serve(self, incoming: Incoming) -> Job[Answer]:
         request = incoming.request
         if isinstance(request, TensorwireError):
@@ -243,6 +250,8 @@ class Session:
         reply: Reply = {}
         fetched: Sequence[Tensor] = ()
         try:
+            if adding := 1 if type(request) is Load else len(getattr(request, "new", ())):
+                self._check_room(adding)
             if type(request) is Run:
                 fetched = yield from self._run(request, incoming, reply)
             else:
