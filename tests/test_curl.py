@@ -103,3 +103,23 @@ def test_awkward_numbers_and_other_libraries_dtype_names(curl):
     inputs = {alias: {"dtype": alias, "data": data} for alias, (_, data) in tensors.items()}
     outputs = curl("/v1/run", "-d", json.dumps({"inputs": inputs, "fetch": [*inputs]}))["outputs"]
     assert repr({alias: (each["dtype"], each["data"]) for alias, each in outputs.items()}) == repr(tensors)
+
+
+def test_whole_floats_serve_as_integers_and_words_as_numbers(curl, server):
+    store = [["DefineGlobal", 0.0, "f32"], ["Store", 0.0, [1.0, "i32"], [7, "f32"], "f32"]]
+    nodes = [
+        {"id": "k", "op": "kernel", "inputs": ["x"], "params": {"instrs": store, "block_dim": 1.0}},
+        {"id": "v", "op": "view", "inputs": ["k", "at"], "params": {"shape": [2.0], "strides": [1.0]}},
+        {"id": "y", "op": "maximum", "inputs": ["v", "low"]},
+    ]
+    graph = {"inputs": {"x": {"dtype": "f32", "data": [1, 2, 3]}, "low": "-Infinity"}, "nodes": nodes, "fetch": ["y"]}
+    for path, method, at in (("/v1/run", "POST", 1), ("/v1/programs/curl", "PUT", "int")):
+        answer = curl(path, "-X", method, "-d", json.dumps(graph | {"inputs": graph["inputs"] | {"at": at}}))
+        assert "code" not in answer, answer
+    assert curl("/v1/programs/curl", "-d", '{"inputs": {"at": 1.0}}')["outputs"]["y"]["data"] == [7, 3]
+    server.http.delete("/v1/programs/curl")
+
+
+def test_a_bare_list_is_told_where_data_goes(curl):
+    for path, body in (("/v1/handles", "[1, 2]"), ("/v1/run", '{"inputs": {"x": [1, 2]}}')):
+        assert '{"data": [...]}' in curl(path, "-d", body)["detail"]

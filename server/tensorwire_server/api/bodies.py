@@ -86,7 +86,7 @@ def _validate(document: Any, model: type[Model]) -> Model:
     try:
         return model.model_validate(document)
     except ValidationError as error:
-        too_long = error.error_count() == 1 and error.errors(include_input=False)[0]["type"] == "too_long"
+        too_long = error.error_count() == 1 and error.errors(include_input=False)[0]["type"].endswith("too_long")
         raise (LimitError if too_long else ArgumentError)(explain(error)) from None
 
 

@@ -24,9 +24,7 @@ from tensorwire_schemas.errors import DescriptorError, DTypeError, RangeError, S
 from tensorwire_schemas.host import TensorBuffer
 from tensorwire_schemas.layout import Shape, checked_size
 
-from .models import TensorBody
-
-NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+from .models import NON_FINITE, TensorBody
 
 _EXACT_FLOATS = 1 << 53
 

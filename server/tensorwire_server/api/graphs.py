@@ -1,19 +1,19 @@
 """Translates a REST graph, whose nodes have ids and any order, to the form that the engine runs."""
 
 import graphlib
-from collections.abc import Collection, Iterable, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from tensorwire_schemas.errors import ArgumentError, GraphError, LimitError, TensorwireError, explain, quoted
 from tensorwire_schemas.graph import encode_graph
-from tensorwire_schemas.limits import MAX_PROGRAM_DEPTH
+from tensorwire_schemas.limits import MAX_NODES, MAX_PROGRAM_DEPTH
 from tensorwire_schemas.ops import lookup
 from tensorwire_schemas.trace import Number, scalar_kind
 
-from .elements import NON_FINITE
-from .models import GraphNode, LoopParams, ProgramBody, RunBody
+from .models import NON_FINITE, GraphNode, LoopParams, ProgramBody, RunBody
 
 
 class Translation(NamedTuple):
@@ -34,22 +34,34 @@ class _Loop(NamedTuple):
     results: list[str]
 
 
+def _check_count(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise LimitError(f"a graph may have {MAX_NODES} nodes, counting its inputs, its numbers and its loops' nodes")
+
+
 class _Block:
     """Nodes in an order in which they can run, and the ids that they need from outside."""
 
     def __init__(
-        self, nodes: Sequence[GraphNode], given: Collection[str], wanted: Iterable[str], depth: int = 0
+        self,
+        nodes: Sequence[GraphNode],
+        given: Collection[str],
+        wanted: Iterable[str],
+        depth: int = 0,
+        counter: Iterator[int] | None = None,
     ) -> None:
+        counter = counter or itertools.count(1)
         self.loops: dict[str, _Loop] = {}
         makers: dict[str, GraphNode] = {}
         needs: dict[str, list[str]] = {}
         for node in nodes:
             needs[node.id], made = [name for name in node.inputs if isinstance(name, str)], [node.id]
             if node.op == "loop":
-                self.loops[node.id] = loop = _parse_loop(node, depth + 1)
+                self.loops[node.id] = loop = _parse_loop(node, depth + 1, counter)
                 needs[node.id] += loop.body.outside
                 made += loop.results
             for name in made:
+                _check_count(next(counter))
                 if name in makers or name in given:
                     raise GraphError(f"the id {quoted(name)} is used twice", node=node.id)
                 makers[name] = node
@@ -67,7 +79,7 @@ def _returned(params: LoopParams) -> list[str]:
     return [*params.next, *params.outputs, *([] if params.until is None else [params.until])]
 
 
-def _parse_loop(node: GraphNode, depth: int) -> _Loop:
+def _parse_loop(node: GraphNode, depth: int, counter: Iterator[int]) -> _Loop:
     if depth > MAX_PROGRAM_DEPTH:
         raise LimitError(f"loops may be {MAX_PROGRAM_DEPTH} deep", node=node.id)
     try:
@@ -80,7 +92,7 @@ def _parse_loop(node: GraphNode, depth: int) -> _Loop:
             "loop: each part of its state needs an input, an id of its own in `state`, and one in `next`", node=node.id
         )
     results = [f"{node.id}.{name}" for name in (*params.state, *params.outputs, "steps")]
-    return _Loop(params, _Block(params.nodes, given, _returned(params), depth), results)
+    return _Loop(params, _Block(params.nodes, given, _returned(params), depth, counter), results)
 
 
 class _Writer:
@@ -94,6 +106,7 @@ class _Writer:
 
     def add(self, node: tuple[Any, ...], blamed: str) -> int:
         self.ids[f"{self.prefix}{len(self.nodes)}"] = blamed
+        _check_count(len(self.ids))
         self.nodes.append(node)
         return len(self.nodes) - 1
 

@@ -1,9 +1,11 @@
 """The documents of the REST API."""
 
-from typing import Annotated, Any, Literal
+import math
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
@@ -13,15 +15,26 @@ from pydantic import (
     StrictStr,
     Tag,
     WithJsonSchema,
+    model_validator,
 )
 
 from tensorwire_schemas.dtypes import DTypeName
-from tensorwire_schemas.limits import MAX_ITERATIONS, MAX_NODES, MAX_RANK
+from tensorwire_schemas.limits import MAX_ITERATIONS, MAX_NAME_LENGTH, MAX_NODES, MAX_PORTS, MAX_RANK
 from tensorwire_schemas.messages import Name
 from tensorwire_schemas.program import NumberKind, TensorType
 
+NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
 PlainNumber = StrictBool | StrictInt | StrictFloat
-Dims = Annotated[list[int], Field(max_length=MAX_RANK)]
+Int64 = Annotated[int, Field(ge=-(1 << 63), lt=1 << 63)]
+Dims = Annotated[list[Int64], Field(max_length=MAX_RANK, fail_fast=True)]
+Id = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
+Ids = Annotated[list[str], Field(max_length=MAX_PORTS, fail_fast=True)]
+
+_MAX_FIELDS = 32
+
+Entry = TypeVar("Entry")
+ById = Annotated[dict[Id, Entry], Field(max_length=MAX_PORTS, fail_fast=True)]
 
 _DATA = {
     "description": 'Nested lists, or a flat row-major list beside `shape`. Non-finite numbers are "NaN", '
@@ -33,6 +46,15 @@ _DATA = {
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_small_map(cls, value: object) -> object:
+        if isinstance(value, dict) and len(value) > _MAX_FIELDS:  # each would get a complaint of its own
+            raise ValueError(f"has {len(value)} fields, but takes only {', '.join(cls.model_fields)}")
+        if isinstance(value, list | tuple) and "data" in cls.model_fields:
+            raise ValueError('write a tensor as {"data": [...]}')
+        return value
+
 
 class TensorBody(Strict):
     """A tensor and its elements."""
@@ -42,7 +64,7 @@ class TensorBody(Strict):
     dtype: DTypeName | None = Field(None, description="Without it: bool, int64 or float64, as the data suggests.")
     shape: Dims | None = None
     strides: Dims | None = Field(None, description="With bytes only: the step along each axis, in elements.")
-    byte_offset: int = Field(0, description="With bytes only: where the first element lies.")
+    byte_offset: Int64 = Field(0, description="With bytes only: where the first element lies.")
     data: Annotated[Any, WithJsonSchema(_DATA)]
 
 
@@ -55,22 +77,33 @@ class ByHandle(Strict):
 
 
 def _input_kind(value: object) -> str:
-    return next((key for key in ("name", "handle") if key in value), "tensor") if isinstance(value, dict) else "number"
+    if isinstance(value, dict):
+        return "name" if "name" in value else "handle" if "handle" in value else "tensor"
+    return "tensor" if isinstance(value, list | tuple) else "number"
 
+
+InputNumber = Annotated[
+    PlainNumber,
+    BeforeValidator(
+        lambda value: NON_FINITE.get(value, value) if isinstance(value, str) else value,
+        json_schema_input_type=PlainNumber | Literal["NaN", "Infinity", "-Infinity"],
+    ),
+]
 
 Input = Annotated[
     Annotated[TensorBody, Tag("tensor")]
     | Annotated[ByName, Tag("name")]
     | Annotated[ByHandle, Tag("handle")]
-    | Annotated[PlainNumber, Tag("number")],
+    | Annotated[InputNumber, Tag("number")],
     Discriminator(_input_kind),
 ]
 
 
 def _declaration_kind(value: object) -> str:
-    if isinstance(value, str):
+    if isinstance(value, str) and value not in NON_FINITE:
         return "word"
-    return "type" if (kind := _input_kind(value)) == "tensor" and "data" not in value else kind  # type: ignore[operator]
+    kind = _input_kind(value)
+    return "type" if kind == "tensor" and isinstance(value, dict) and "data" not in value else kind
 
 
 Declaration = Annotated[
@@ -79,25 +112,22 @@ Declaration = Annotated[
     | Annotated[TensorBody, Tag("tensor")]
     | Annotated[ByName, Tag("name")]
     | Annotated[ByHandle, Tag("handle")]
-    | Annotated[PlainNumber, Tag("number")],
+    | Annotated[InputNumber, Tag("number")],
     Discriminator(_declaration_kind),
 ]
 
-Argument = Annotated[
-    Annotated[Input, Tag("input")] | Annotated[Literal["NaN", "Infinity", "-Infinity"], Tag("word")],
-    Discriminator(lambda value: "word" if isinstance(value, str) else "input"),
-]
-
 Keep = Annotated[
-    Annotated[list[str], Tag("ids")] | Annotated[dict[str, Name], Tag("names")],
+    Annotated[Ids, Tag("ids")] | Annotated[ById[Name], Tag("names")],
     Discriminator(lambda value: "names" if isinstance(value, dict) else "ids"),
 ]
 
 
 class GraphNode(Strict):
-    id: str
+    id: Id
     op: str = Field(description='One of those that GET /v1/ops lists, "loop" or "number".')
-    inputs: list[StrictStr | PlainNumber] = Field([], description="Ids of inputs or nodes, or plain numbers.")
+    inputs: list[StrictStr | PlainNumber] = Field(
+        [], max_length=MAX_NODES, fail_fast=True, description="Ids of inputs or nodes, or plain numbers."
+    )
     params: dict[str, Any] = {}
 
 
@@ -111,11 +141,11 @@ class LoopParams(Strict):
     """
 
     count: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)]
-    index: str = Field("index", description="The id of a plain number: 0, 1, 2 and so on.")
-    state: list[str] = Field([], description="An id for each input.")
+    index: Id = Field("index", description="The id of a plain number: 0, 1, 2 and so on.")
+    state: Ids = Field([], description="An id for each input.")
     nodes: Nodes = []
-    next: list[str] = Field([], description="The ids whose values are the next iteration's state.")
-    outputs: list[str] = Field([], description="Ids whose values in each iteration are stacked.")
+    next: Ids = Field([], description="The ids whose values are the next iteration's state.")
+    outputs: Ids = Field([], description="Ids whose values in each iteration are stacked.")
     until: str | None = Field(None, description="The id of a 0-d bool that ends the loop after an iteration.")
 
 
@@ -134,9 +164,9 @@ class RunBody(Strict):
         }
     )
 
-    inputs: dict[str, Input] = {}
+    inputs: ById[Input] = {}
     nodes: Nodes = []
-    fetch: list[str] = Field([], description="Ids whose values the answer carries.")
+    fetch: Ids = Field([], description="Ids whose values the answer carries.")
     keep: Keep = Field([], description="Ids to get handles for, or a name for each id to save.")
 
 
@@ -155,16 +185,16 @@ class ProgramBody(Strict):
         }
     )
 
-    inputs: dict[str, Declaration] = Field({}, description="A type, which a call must give a value; or a default.")
+    inputs: ById[Declaration] = Field({}, description="A type, which a call must give a value; or a default.")
     nodes: Nodes = []
-    fetch: list[str] = Field(min_length=1, description="The ids of its results.")
+    fetch: Ids = Field(min_length=1, description="The ids of its results.")
 
 
 class CallBody(Strict):
     model_config = ConfigDict(json_schema_extra={"examples": [{"inputs": {"x": {"data": [1, 2]}}}]})
 
-    inputs: dict[str, Argument] = Field({}, description="A tensor without a dtype has the one that is expected.")
-    fetch: list[str] | None = Field(None, description="Results for the answer; by default, all that are not kept.")
+    inputs: ById[Input] = Field({}, description="A tensor without a dtype has the one that is expected.")
+    fetch: Ids | None = Field(None, description="Results for the answer; by default, all that are not kept.")
     keep: Keep = Field([], description="Results to get handles for, or a name for each result to save.")
 
 

@@ -11,7 +11,6 @@ from ..tenants import Tenant
 from . import bodies
 from .access import Authorized
 from .bodies import JSON, MSGPACK
-from .elements import NON_FINITE
 from .graphs import translate_program
 from .models import ByName, CallBody, InputInfo, ProgramBody, ProgramInfo, ProgramList, RunAnswer, TensorBody
 from .openapi import gives, takes
@@ -87,8 +86,8 @@ async def call_program(name: NameInPath, request: Request, tenant: Authorized) -
         wanted = parameters[key].type
         if wanted == "int" and isinstance(source, float) and source.is_integer() and abs(source) < 1 << 53:
             source = int(source)
-        if isinstance(source, int | float | str):
-            given[key] = NON_FINITE[source] if isinstance(source, str) else source
+        if isinstance(source, int | float):
+            given[key] = source
             continue
         if isinstance(source, TensorBody) and source.dtype is None and isinstance(wanted, TensorType):
             source.dtype = wanted.dtype
