@@ -4,9 +4,11 @@ import psutil
 import pytest
 
 import faults
+import test_resume
 from faults import carriers
 from proxy import Proxy
 from servers import Server, eventually
+from test_resume import ctrl_c  # noqa: F401
 
 GIB = 1 << 30
 
@@ -20,6 +22,17 @@ def server(tmp_path):
 @carriers
 def test_a_thousand_random_cuts(server, edit):
     faults.random_cuts(server, edit, 1000)
+
+
+def test_cuts_ctrl_c_and_back_pressure_over_tls(tmp_path, ctrl_c):  # noqa: F811
+    with Server(tmp_path, "--tls", "on") as server:
+        assert server.url.startswith("https://")
+        faults.random_cuts(server, bytes, 200)
+        test_resume.test_transfers_continue_where_they_stopped(server, bytes, test_resume.DATA)
+        test_resume.test_a_half_open_connection_neither_blocks_nor_corrupts_its_successor(server, bytes)
+        test_resume.test_ctrl_c_in_a_transfer_drops_it(server, bytes, "upload", ctrl_c)
+        test_resume.test_ctrl_c_cancels_the_running_work_and_keeps_what_was_written(server, bytes, "loop", ctrl_c)
+        test_resume.test_a_client_that_outruns_the_server_is_made_to_wait(server, ctrl_c)
 
 
 @carriers

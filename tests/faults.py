@@ -20,7 +20,9 @@ carriers = pytest.mark.parametrize("edit", [bytes, without_upgrade], ids=["strea
 
 def python(code, **variables):
     command = [sys.executable, "-c", "import os, sys, time, tensorwire as tw\n" + textwrap.dedent(code)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables)
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | variables
+    )
 
 
 def client_of(server, code):
@@ -38,7 +40,7 @@ def memory_used(server):
 def random_cuts(server, edit, cuts):
     """Mixed writes and reads, with cuts in handshakes, headers and payloads."""
     gaps, rng = random.Random(1), np.random.default_rng(1)
-    with Proxy(server.port, edit) as proxy, tw.connect(proxy.url, token=server.token):
+    with Proxy(server.port, edit) as proxy, tw.connect(proxy.leading_to(server), token=server.token):
         want = np.zeros(50_000, np.int64)
         x = tw.asarray(want)
         proxy.cut_every(lambda: int(2 ** gaps.uniform(6, 19)))

@@ -28,6 +28,10 @@ class Proxy:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def leading_to(self, server):
+        """Its URL, with the server's scheme and pin."""
+        return server.url.replace(f":{self._target}", f":{self._listener.getsockname()[1]}", 1)
+
     def after(self, count, action=None):
         """Once, at exactly that many more bytes in both directions: calls `action`, or with None, cuts."""
         self._at_bytes(iter([count]), action)

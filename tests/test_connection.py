@@ -8,6 +8,7 @@ import random
 import signal
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -163,11 +164,33 @@ def test_a_long_chain_can_be_dropped_unread(dev):
     assert dev.stats().memory_used <= start
 
 
-def test_a_dead_clients_memory_returns_and_an_idle_clients_stays(tmp_path):
+def test_a_dead_clients_memory_returns_and_an_idle_or_sleeping_clients_stays(tmp_path):
+    code = """
+        x = tw.arange(3).realize()
+        print("ready", flush=True)
+        for _ in sys.stdin:
+            try:
+                print(x.tolist(), flush=True)
+            except tw.SessionError as error:
+                print(error, flush=True)
+    """
+
+    def read_after(nap):
+        sleeper.send_signal(signal.SIGSTOP)
+        try:
+            nap()
+        finally:
+            sleeper.send_signal(signal.SIGCONT)
+        print(file=sleeper.stdin, flush=True)
+        return sleeper.stdout.readline()
+
     with Server(tmp_path, "--lease-seconds", "1.5") as server, server.connect():
         idle, dropped = tw.arange(4).realize(), tw.ones(1000).realize()
         del dropped
-        faults.leak_after_exit(server, 8 << 20)
+        with faults.client_of(server, code) as sleeper:
+            assert sleeper.stdout.readline() == "ready\n"
+            assert read_after(lambda: time.sleep(0.3)) == "[0, 1, 2]\n"
+            assert "lease ran out" in read_after(lambda: faults.leak_after_exit(server, 8 << 20))
         eventually(lambda: faults.memory_used(server) == 32)
         assert idle.tolist() == [0, 1, 2, 3]
 

@@ -13,7 +13,7 @@ import faults
 import tensorwire as tw
 from faults import carriers, clients, spin
 from proxy import BAD_GATEWAY, Proxy, without_upgrade
-from servers import Server, eventually
+from servers import eventually
 from tensorwire_schemas.limits import MAX_QUEUED_BYTES
 
 MIB = 1 << 20
@@ -24,7 +24,7 @@ DATA = np.random.default_rng(0).integers(1 << 30, size=(1024, 1024))
 @contextlib.contextmanager
 def through(server, edit=bytes):
     """A proxy, a device behind it, and a function that gives the device's entry in the list of clients."""
-    with Proxy(server.port, edit) as proxy, tw.connect(proxy.url, token=server.token) as dev:
+    with Proxy(server.port, edit) as proxy, tw.connect(proxy.leading_to(server), token=server.token) as dev:
         own = clients(server.http)[-1]["id"]
         try:
             yield proxy, dev, lambda: next(each for each in clients(server.http) if each["id"] == own)
@@ -41,7 +41,7 @@ def ctrl_c():
 
 @carriers
 def test_random_cuts_leave_every_result_exact(server, edit):
-    faults.random_cuts(server, edit, 40)
+    faults.random_cuts(server, edit, 20)
 
 
 @carriers
@@ -273,29 +273,3 @@ def test_a_client_that_outruns_the_server_is_made_to_wait(server, ctrl_c):
         assert added * piece.nbytes < 48 * MIB
         assert float(total.min()) == float(total.max()) == added
         del slow
-
-
-def test_a_sleeping_client_keeps_its_arrays_for_the_lease(tmp_path):
-    code = """
-        import signal
-        x = tw.arange(3).realize()
-        for _ in range(2):
-            print("asleep", flush=True)
-            os.kill(os.getpid(), signal.SIGSTOP)
-            try:
-                print(x.tolist(), flush=True)
-            except tw.SessionError as error:
-                print(error, flush=True)
-    """
-    with Server(tmp_path, "--lease-seconds", "1.5") as server, faults.client_of(server, code) as client:
-        try:
-            for nap, outcome in (
-                (lambda: time.sleep(0.4), "[0, 1, 2]"),
-                (lambda: eventually(lambda: not clients(server.http)), "lease ran out"),
-            ):
-                assert client.stdout.readline() == "asleep\n"
-                nap()
-                client.send_signal(signal.SIGCONT)
-                assert outcome in client.stdout.readline()
-        finally:
-            client.kill()
