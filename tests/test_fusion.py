@@ -1,11 +1,14 @@
 """What the compiler promises beyond right values: few kernels, few compiles, and no needless memory."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import tensorwire as tw
 from programs import assert_same
 from servers import Server
+from standin import open_standin
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_server.backends.cpu import CpuBackend
 from tensorwire_server.engine import Call, Engine
@@ -241,3 +244,18 @@ def test_large_operands_that_run_backwards(each, dtype):
         target[:, :0:-1] = source[::-1, 1:] * source[:, -2::-1]
     assert_same(y.numpy(), b)
     assert_same(x[::-1, ::-1].argmax(1).numpy(), a[::-1, ::-1].argmax(1))
+
+
+@pytest.mark.parametrize(
+    "shapes", [((1100, 30), (30, 40)), ((2, 5, 20, 30), (5, 30, 40)), ((3, 1100, 30), (3, 30, 40))]
+)
+@pytest.mark.parametrize("backend", ["cpu", "standin"])
+def test_a_long_library_product_runs_in_pieces(backend, shapes, require):
+    device = CpuBackend(2) if backend == "cpu" else require(shutil.which("g++"), "g++") and open_standin()
+    device.target = device.target._replace(slice_work=1000, registers=None)
+    engine = Engine(Pool(device, 1 << 30), "compiled")
+    a, b = (np.random.default_rng(0).integers(0, 9, shape).astype("float32") for shape in shapes)
+    graph = encode_graph([("tensor",), ("tensor",), ("matmul", (0, 1))], fetch=[2])
+    call = Call(graph, [*map(engine.pool.upload, (a, b))], 0, [False] * 2, 0)
+    assert_same(engine.pool.download(*finish(engine.run(call)).fetched), a @ b)
+    assert len([*engine.run(call)]) >= 4

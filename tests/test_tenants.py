@@ -138,7 +138,7 @@ def test_revoking_a_token_ends_its_clients_and_keeps_what_it_saved(join, shared)
 def endless(x):
     """Hours of work in one kernel, with little memory."""
     wide = tw.arange(1 << 22, dtype="float32", device=x.device)
-    return tw.sin(wide[:, None] * wide + x[0]).max(axis=1)
+    return tw.tanh(wide[:, None] * wide + x[0]).max(axis=1)
 
 
 @pytest.mark.parametrize("looped", [False, True])

@@ -80,7 +80,7 @@ class Launch(NamedTuple):
 
 
 class Product(NamedTuple):
-    """For `gemm_dtypes`, with equal batch dimensions, matrices that `blas_order` accepts and a dense `out`."""
+    """For `gemm_dtypes`, with equal batch dimensions, and matrices that `blas_order` accepts."""
 
     a: Place
     b: Place

@@ -33,7 +33,10 @@ from .schedule import Schedule, Step, schedule
 Stopped = Callable[[], TensorwireError | None]
 """Gives the reason to end a run early, if there is one."""
 
-_MAX_PIECES = 1 << 16
+_PIECE, _FIRST_INT = 1, 2
+"""Slots of the frame."""
+_ONCE = range(1)
+_MIN_PRODUCT_ROWS = 256
 _SPARED_SLICES = 20
 KERNEL_SECONDS = 5
 _watchdog = Watchdog()
@@ -72,7 +75,7 @@ class Plan:
     """Runs whole, or raises `Faults` with the inputs untouched.
 
     A run has a list of roots: the inputs, the outputs that need memory, the arena, a claim for libraries, and the fault
-    words. Its frame holds 0, the request's integers, its floats, and the address of each root.
+    words. Its frame holds 0, the first task of a piece, the request's integers, its floats, and the address of each root.
     """
 
     def __init__(
@@ -80,8 +83,13 @@ class Plan:
     ) -> None:
         steps, placement = scheduled
         self._backend = backend
-        self._first_float, self._first_root = 1 + expansion.ints, 1 + expansion.ints + expansion.floats
-        self._unsigned = [1 + v.params for v in expansion.trace.values if v.op == "scalar" and v.dtype == UINT64]
+        self._first_float, self._first_root = (
+            _FIRST_INT + expansion.ints,
+            _FIRST_INT + expansion.ints + expansion.floats,
+        )
+        self._unsigned = [
+            _FIRST_INT + v.params for v in expansion.trace.values if v.op == "scalar" and v.dtype == UINT64
+        ]
         self._homes = placement.homes
         self._roots = {home: inputs + i for i, home in enumerate(placement.allocated)}
         self._allocations = [(Spec(v.dtype, v.shape), v.nbytes, v, True) for v in placement.allocated.values()]
@@ -96,29 +104,31 @@ class Plan:
         self._outputs = [(Spec(v.dtype, v.shape), self._locate(v.base)[0]) for v in expansion.outputs]
         self._checks: dict[FaultWord, int] = {HALT: 0} if any(step.root.op == "kernel" for step in steps) else {}
 
-        slices: list[list[Command | Runner]] = [[]]
-        self._checked_after = -1
-        self._stoppable = sys.maxsize
-        """How many slices may be the first not to run."""
-        self._costs = [(step.members, step.effects.work) for step in steps]
         self.launches = len(steps)
         self.compiled = 0
         """How many of its kernels were compiled for it."""
-        total, budget = 0, (slice_work := backend.target.slice_work)
+        self._costs = [(step.members, step.effects.work) for step in steps]
+        self._checked_after = -1
+        self._stoppable = sys.maxsize
+        """The first slice that overwrites an input. Once it has begun, the run has to go on."""
+
+        slices: list[tuple[list[Command | Runner], range]] = []
+        total, budget, slice_work = 0, 0, backend.target.slice_work
         for i, (step, kernel) in enumerate(zip(steps, kernels)):
             budget = 0 if i == placement.commit + 1 else budget
-            for command, work in self._commands(step, kernel):
+            for command, work, starts in self._commands(step, kernel):
                 work += slice_work // 4000
-                if slices[-1] and work > budget:
-                    slices.append([])
-                budget = (budget if slices[-1] else slice_work) - work
-                slices[-1].append(command)
-                total += work
+                if work > budget or starts is not _ONCE:
+                    slices.append(([], starts))
+                    budget = slice_work if starts is _ONCE else 0
+                slices[-1][0].append(command)
+                budget, total = budget - work, total + work * len(starts)
                 if i >= placement.first_overwrite:
-                    self._stoppable = min(self._stoppable, len(slices))
+                    self._stoppable = min(self._stoppable, len(slices) - 1)
             if i == placement.commit:
                 self._checked_after = len(slices) - 1
-        self._slices = [*map(self._runners, slices)]
+        self._slices = [(self._runners(commands), starts) for commands, starts in slices]
+        """What each runs, and the first task of each of its turns."""
         self._pack = struct.Struct(f"{self._first_float}q{expansion.floats}d{self._words + bool(self._checks)}q").pack
         self.tiny = total <= slice_work // 50
         """Whether it ends about as soon as another thread could start it."""
@@ -139,7 +149,7 @@ class Plan:
         if isinstance(argument, FaultWord):
             return Word(self._first_root + self._words, 16 * self._checks.setdefault(argument, len(self._checks)))
         if isinstance(argument, Value):
-            return Word(int(argument.params) + (self._first_float if argument.dtype == FLOAT64 else 1), 0)
+            return Word(int(argument.params) + (self._first_float if argument.dtype == FLOAT64 else _FIRST_INT), 0)
         return Word(0, argument if isinstance(argument, float) else _signed(int(argument)))
 
     def _place(self, value: Value, written: bool = False) -> Place:
@@ -149,23 +159,34 @@ class Plan:
         moved = value.inputs[2:] if written else value.inputs[1:] if value.op == "view" else ()
         dtype = value.inputs[1].dtype if written else value.dtype
         layout = Layout(shape, strides, start + offset // dtype.itemsize)
-        return Place(root, dtype, layout, 1 + moved[0].params if moved else 0)
+        return Place(root, dtype, layout, _FIRST_INT + moved[0].params if moved else 0)
 
-    def _commands(self, step: Step, kernel: object) -> Iterator[tuple[Command | Runner, int]]:
-        """Those of one step, with the work of each. A long launch is several, so that other requests get turns."""
-        root, call = step.root, step.call
+    def _commands(self, step: Step, kernel: object) -> Iterator[tuple[Command | Runner, int, range]]:
+        """Those of one step, each with its work and its turns. A long step is cut up, so that others get the device."""
+        root, call, target = step.root, step.call, self._backend.target
         if root.op in WRITES and self._homes[root] is not self._homes[root.inputs[0]]:
-            yield Copy(self._place(root), self._place(root.inputs[0])), root.size
+            yield Copy(self._place(root), self._place(root.inputs[0])), root.size, _ONCE
         if call is None:
-            yield self._library(root), step.effects.work
+            command = self._library(root)
+            parts = (
+                _cut(command, step.effects.work // (8 * target.slice_work)) if type(command) is Product else [command]
+            )
+            yield from [(part, step.effects.work // len(parts), _ONCE) for part in parts]
             return
-        (tasks, lanes, work), target = call.grid, self._backend.target
-        words = [self._word(argument, call) for argument in call.arguments]
-        count = max(min(tasks // target.tasks, work // (4 * target.slice_work), _MAX_PIECES), 1)
-        for first, stop in itertools.pairwise([tasks * i // count for i in range(count + 1)]):
-            launch = Launch(kernel, Grid(stop - first, lanes, work // count), [*words, Word(0, first), Word(0, stop)])
-            watched = root.op == "kernel" and launch.grid.work > target.slice_work // 50
-            yield self._watched(root, launch) if watched else launch, launch.grid.work
+        (tasks, lanes, work), words = call.grid, [self._word(argument, call) for argument in call.arguments]
+
+        def launch(count: int, slot: int, first: int) -> tuple[Command | Runner, int]:
+            grid = Grid(count, lanes, work * count // tasks)
+            command = Launch(kernel, grid, [*words, Word(slot, first), Word(slot, first + count)])
+            watched = root.op == "kernel" and grid.work > target.slice_work // 50
+            return self._watched(root, command) if watched else command, grid.work
+
+        size = -(-max(2 * target.slice_work * tasks // max(work, 1), 1) // target.tasks) * target.tasks
+        done = tasks // size * size if tasks >= 2 * size else 0
+        if done:
+            yield *launch(size, _PIECE, 0), range(0, done, size)
+        if done < tasks:
+            yield *launch(tasks - done, 0, done), _ONCE
 
     def _runners(self, commands: Sequence[Command | Runner]) -> list[Runner]:
         runners: list[Runner] = []
@@ -218,12 +239,18 @@ class Plan:
         """Pauses before each slice."""
         yield
         roots, frame = self._begin(pool, inputs, ints, floats)
-        for number in range(len(self._slices)):
-            if number:
-                yield
-            if number < self._stoppable and (reason := stopped()) is not None:
-                self._stop(reason)
-            self._slice(number, pool, roots, frame)
+        for number, (runners, starts) in enumerate(self._slices):
+            for start in starts:
+                if number or start:
+                    yield
+                if (number, start) <= (self._stoppable, 0) and (reason := stopped()) is not None:
+                    self._stop(reason)
+                if starts is not _ONCE:
+                    frame.numbers[_PIECE] = start
+                    frame.words = self._pack(*frame.numbers)
+                self._slice(runners, frame)
+            if number == self._checked_after:
+                self._check(pool, roots)
         return [Tensor(spec, roots[root].block) for spec, root in self._outputs]
 
     def _stop(self, reason: TensorwireError) -> None:
@@ -241,9 +268,12 @@ class Plan:
     def run_at_once(
         self, pool: Pool, inputs: Sequence[Tensor], ints: Sequence[int], floats: Sequence[float]
     ) -> list[Tensor]:
+        """For a tiny plan."""
         roots, frame = self._begin(pool, inputs, ints, floats)
-        for number in range(len(self._slices)):
-            self._slice(number, pool, roots, frame)
+        for number, (runners, _) in enumerate(self._slices):
+            self._slice(runners, frame)
+            if number == self._checked_after:
+                self._check(pool, roots)
         return [Tensor(spec, roots[root].block) for spec, root in self._outputs]
 
     def _begin(
@@ -261,21 +291,35 @@ class Plan:
         if self._checks:
             roots.append(pool.receive(Spec(INT64, (len(self._checks), 2)), [bytes(16 * len(self._checks))]))
         memories: list[Any] = [root.block and root.block.memory for root in roots]
-        numbers = [0, *ints, *floats, *[memory[0] if memory else 0 for memory in memories]]
+        numbers = [0, 0, *ints, *floats, *[memory[0] if memory else 0 for memory in memories]]
         for slot in self._unsigned:
             numbers[slot] = _signed(numbers[slot])
         return roots, Frame(numbers, self._pack(*numbers), memories)
 
-    def _slice(self, number: int, pool: Pool, roots: Sequence[Tensor], frame: Frame) -> None:
+    def _slice(self, runners: Sequence[Runner], frame: Frame) -> None:
         try:
-            for runner in self._slices[number]:
+            for runner in runners:
                 runner(frame)
         finally:
             self._backend.synchronize()
-        if number == self._checked_after and self._checks:
+
+    def _check(self, pool: Pool, roots: Sequence[Tensor]) -> None:
+        if self._checks:
             words = [*zip(self._checks, struct.iter_unpack("qq", b"".join(pool.chunks(roots[-1]))))][::-1]
             if errors := {at: fault(at, found, kind) for (at, kind), (bad, found) in words if bad and at}:
                 raise Faults(errors)
+
+
+def _cut(product: Product, count: int) -> list[Product]:
+    """In up to that many parts, along a batch axis or the rows."""
+    *batch, rows, _ = shape = product.out.layout.shape
+    most, axis = max([(dim, i) for i, dim in enumerate([*batch, rows // _MIN_PRODUCT_ROWS])])
+    count, parts = max(min(count, most, 4096), 1), []
+    for i in range(count):
+        part = slice(shape[axis] * i // count, shape[axis] * (i + 1) // count)
+        a, b, out = (place._replace(layout=place.layout.slice(axis, part)) for place in product)
+        parts.append(Product(a, b if axis < len(batch) else product.b, out))
+    return parts
 
 
 def _signed(number: int) -> int:
