@@ -12,6 +12,7 @@ from tensorwire_schemas.ops.linalg import Contraction
 from tensorwire_schemas.trace import Value
 
 from .reductions import ELEMENTWISE
+from .tiling import MAX_LENGTH
 
 MAX_FEATURES = 256
 _MAX_SCORING = 16
@@ -36,8 +37,8 @@ def find_attention(values: Sequence[Value], outputs: Sequence[Value]) -> None:
     for value in values:
         if _is_product(value) and value.shape[-1] <= MAX_FEATURES and (found := _softmax(value.inputs[0])):
             scores, members = found
-            if scores.shape[-2] <= _FEW_QUERIES and scores.shape[-1] > _MANY_KEYS:
-                continue  # most lanes would idle, and the scores are small beside the keys
+            if scores.shape[-1] > (_MANY_KEYS if scores.shape[-2] <= _FEW_QUERIES else MAX_LENGTH):
+                continue  # few queries leave most lanes idle, and have few scores
             chain = _chain(scores)
             if not chain or chain[0].dtype != value.dtype or chain[0].inputs[0].shape[-1] > MAX_FEATURES:
                 continue

@@ -115,7 +115,9 @@ def arrange(group: Group, strides: list[Shape], candidates: list[int], target: T
         wide, long = (max(dim for dim, _ in axes) for axes in (outer, reduced))
         if large and min(wide, long) < target.min_lanes:
             across = wide > long
-        mode = "columns" if across else "rows"
+        depth = math.prod([dim for dim, _ in reduced]) // (group.parts or 1)
+        # A task that takes a tile of very long columns would hold the device for many slices.
+        mode = "columns" if across and depth * min(wide, 64) <= target.slice_work else "rows"
     along = reduced if mode == "rows" else outer
     if not along:
         along.append((1, (1,) * len(strides)))
@@ -124,7 +126,8 @@ def arrange(group: Group, strides: list[Shape], candidates: list[int], target: T
 
     staged, tile, tasks, lanes = 0, (1, 1), math.prod([dim for dim, _ in outer]), along[-1][0]
     if mode == "columns":
-        tile = target.column_tile[0], _even_pieces(lanes, target.column_tile[1])
+        widest = min(max(target.slice_work // (depth or 1) // 64, 1) * 64, target.column_tile[1])
+        tile = target.column_tile[0], _even_pieces(lanes, widest)
     elif mode == "elementwise":
         columns = _even_pieces(lanes, target.chunk)
         tile = max(target.chunk // columns, 1), columns

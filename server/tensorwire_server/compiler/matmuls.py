@@ -12,7 +12,7 @@ from tensorwire_schemas.trace import Value
 
 from ..backends.base import Target, blas_order
 from .reductions import LARGE, reduction
-from .tiling import MAX_DEPTH
+from .tiling import MAX_DEPTH, MAX_LENGTH
 
 
 def rewrite_matmul(value: Value, target: Target) -> Value:
@@ -21,7 +21,9 @@ def rewrite_matmul(value: Value, target: Target) -> Value:
     (m, k), (_, n) = (shape[-2:] for shape in contraction.matrices(a.shape, b.shape))
     wide = FLOAT32 if value.dtype in NARROW else value.dtype
     axes = tuple(range(value.ndim, value.ndim + contraction.inner))
-    if wide not in COMPLEX and (min(m, n) == 1 or wide not in (FLOAT32, FLOAT64) or max(m, n, k) >= 1 << 31):
+    if wide not in COMPLEX and (
+        min(m, n) == 1 or wide not in (FLOAT32, FLOAT64) or max(m, n) >= 1 << 31 or k > MAX_LENGTH
+    ):
         # A product with a vector is bound by memory, and gains from fusion.
         result = reduction(value, tuple(map(widened, spread(a, b, contraction))), "dot", axes, target)
     elif wide not in COMPLEX and _suits_registers(value, target):

@@ -75,7 +75,7 @@ class Plan:
     """Runs whole, or raises `Faults` with the inputs untouched.
 
     A run has a list of roots: the inputs, the outputs that need memory, the arena, a claim for libraries, and the fault
-    words. Its frame holds 0, the first task of a piece, the request's integers, its floats, and the address of each root.
+    words. Its frame holds 0, the first task of a piece, the request's integers and floats, and each root's address.
     """
 
     def __init__(

@@ -14,6 +14,9 @@ MAX_DEPTH = 1024
 """The most rows in a panel. It then stays in the second-level cache."""
 MAX_ROWS = 768
 """The most rows of the result in one task."""
+MAX_LENGTH = 1 << 22
+"""The greatest depth. Beyond it, even one tile would hold the device for too long."""
+_TASK_STEPS = 1 << 24
 
 
 class Tile(NamedTuple):
@@ -53,7 +56,7 @@ def choose(
         group = math.lcm(tile.rows, tile.lanes) if tile.rows == 8 else tile.rows
         sums = tile.rows * tile.vectors
         step = max(sums, tile.rows + tile.vectors, 8) / 2 + 1  # two multiply-adds or loads a cycle, and the loop
-        fewest = -(-rows // MAX_ROWS)
+        fewest = -(-rows // min(max(_TASK_STEPS // depth, group), MAX_ROWS))
         for blocks in {fewest, fewest + 1, *[fewest << shift for shift in range(registers.threads.bit_length() + 1)]}:
             each = -(-rows // (blocks * group)) * group
             tasks = batch * -(-rows // each) * -(-columns // tile.width)
