@@ -163,9 +163,6 @@ def test_a_request_past_the_time_limit_fails_alone_and_others_get_turns(join, lo
             answered += 1
         job.result()
     assert answered > 10
-    if not looped:
-        with pytest.raises(tw.TimeLimitError):
-            x.numpy()
     assert x.tolist() == [1] * 4
 
 

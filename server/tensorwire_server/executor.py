@@ -11,6 +11,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from prometheus_client import Histogram
+
 from tensorwire_schemas.errors import CancelledError, DeviceError, TensorwireError, TimeLimitError
 from tensorwire_schemas.polling import Polling
 
@@ -38,6 +40,7 @@ BRIEF_SECONDS = 0.01
 """How long jobs may hold the event loop. Beside a longer job, two handovers between threads cost little."""
 _TURN_SECONDS = 0.001
 """How long a job may go on while others wait, if its stretches are shorter."""
+_BUCKETS = [0.001 * 2 ** (i / 2) for i in range(25)]
 _POLL_SECONDS = 500e-6
 
 
@@ -84,6 +87,9 @@ class Executor:
     ) -> None:
         self.jobs = 0
         """How many are waiting or running on the thread."""
+        self.slices = Histogram(
+            "tensorwire_slice_seconds", "Stretches for which a request held the device", buckets=_BUCKETS, registry=None
+        )
         self.turns: Turns[_Task] = Turns()
         self._backend = backend
         self._on_device_error = on_device_error
@@ -173,6 +179,7 @@ class Executor:
             start = time.monotonic()
             finished, value = self._advance(task.job)
             task.seconds += (spent := time.monotonic() - start)
+            self.slices.observe(spent)
             contended += spent if self.turns else 0  # time that nobody else wanted is not held against it
             if finished or isinstance(value, Future) or contended > _TURN_SECONDS:
                 break

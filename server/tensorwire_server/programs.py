@@ -1,6 +1,6 @@
 """The programs that the server holds: a session's own, and the named ones."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorwire_schemas.buffer import Spec
@@ -119,9 +119,7 @@ class Programs:
         program, tensors = yield from self.files.load(name)
         return program, [each for each in (yield from self._defaults(program, tensors)) if isinstance(each, Tensor)]
 
-    def call(
-        self, name: str, given: Mapping[str, Tensor | Number], wanted: Sequence[str], abandoned: Callable[[], bool]
-    ) -> Job[dict[str, Tensor]]:
+    def call(self, name: str, given: Mapping[str, Tensor | Number], wanted: Sequence[str]) -> Job[dict[str, Tensor]]:
         """The wanted results, by name. It raises if any of them has failed."""
         program, tensors = yield from self.files.load(name)
         program.check_names(given, wanted)
@@ -130,9 +128,7 @@ class Programs:
             raise ArgumentError("the program has an input with neither a name nor a default")
         kinds = tuple([each.type if isinstance(each.type, str) else TENSOR for each in program.parameters])
         try:
-            results = dict(
-                zip(program.outputs, (yield from self._runner.call(program.program, arguments, kinds, abandoned)))
-            )
+            results = dict(zip(program.outputs, (yield from self._runner.call(program.program, arguments, kinds))))
             for key in wanted:
                 results[key].report()
         except TensorwireError as error:

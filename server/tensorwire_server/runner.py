@@ -12,7 +12,7 @@ import numpy as np
 from tensorwire_schemas.arithmetic import replay
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, INT64, NAMES
-from tensorwire_schemas.errors import DeviceError, DTypeError, GraphError, SessionError, ShapeError, TensorwireError
+from tensorwire_schemas.errors import DeviceError, DTypeError, GraphError, ShapeError, TensorwireError
 from tensorwire_schemas.graph import Graph, encode_graph
 from tensorwire_schemas.layout import row_major
 from tensorwire_schemas.program import Loop
@@ -71,7 +71,6 @@ class _Run:
 
     engine: Engine
     request: int | None
-    abandoned: Callable[[], bool]
     failed: dict[int | str, None] = field(default_factory=dict)
 
     def script(self, script: Script, arguments: Sequence[Any], dying: Sequence[bool]) -> Job[list[Tensor]]:
@@ -141,7 +140,7 @@ class _Run:
             ended = yield from self._iterate(stage, loop, inputs, dying.copy())
             if isinstance(ended, list):
                 return ended
-        except (DeviceError, SessionError):
+        except DeviceError:
             raise
         except TensorwireError as error:
             ended = Failure(error.at(None))
@@ -159,8 +158,8 @@ class _Run:
         dying[carried:] = [False] * (len(dying) - carried)
         for index in range(loop.count):
             yield None
-            if self.abandoned():
-                raise SessionError("the caller went away during a loop")
+            if (reason := self.engine.stopped()) is not None:
+                raise reason.at(None)  # a copy, whose traceback this frame does not hold
             before = _types(inputs[:carried])
             results = yield from self.script(stage.body, [index, *inputs], [False, *dying])
             check_iteration(loop, before, _types(results))
@@ -225,18 +224,14 @@ class Runner:
             self._programs.put((program, kinds), script, script.weight)
         return script
 
-    def run(
-        self, call: Call, programs: Callable[[], Mapping[bytes, bytes]], abandoned: Callable[[], bool]
-    ) -> Job[Outcome]:
-        """`Engine.run`, for a graph that may have the nodes of a program. A loop ends once it is `abandoned`."""
+    def run(self, call: Call, programs: Callable[[], Mapping[bytes, bytes]]) -> Job[Outcome]:
+        """`Engine.run`, for a graph that may have the nodes of a program."""
         script, counts, fetched = yield from self.request(call, programs)
-        run, numbers = _Run(self.engine, call.request, abandoned), [*call.ints, *call.floats]
+        run, numbers = _Run(self.engine, call.request), [*call.ints, *call.floats]
         outputs = yield from run.script(script, [*call.inputs, *numbers], [*call.dying, *[False] * len(numbers)])
         return Outcome(outputs[: counts[3]], outputs[counts[3] : fetched], outputs[fetched:], [*run.failed])
 
-    def call(
-        self, program: bytes, arguments: Sequence[Any], kinds: tuple[str, ...], abandoned: Callable[[], bool]
-    ) -> Job[list[Tensor]]:
+    def call(self, program: bytes, arguments: Sequence[Any], kinds: tuple[str, ...]) -> Job[list[Tensor]]:
         """Runs a program on tensors, which stay as they are, and numbers."""
         script = yield from self.program(program, kinds)
-        return (yield from _Run(self.engine, None, abandoned).script(script, arguments, [False] * len(arguments)))
+        return (yield from _Run(self.engine, None).script(script, arguments, [False] * len(arguments)))

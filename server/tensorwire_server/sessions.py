@@ -302,13 +302,7 @@ class Session:
 
     def _with_programs(self, call: Call, request: Run) -> Job[Outcome]:
         self.programs.store(request.programs)
-        return self.tenant.runner.run(call, lambda: self.programs.by_digest(request.programs), self._ends_loop)
-
-    def _ends_loop(self) -> bool:
-        """An error raised here fails only the loop, whose targets keep what it has written."""
-        if not self.closed and (reason := self.tenant.engine.stopped()) is not None:
-            raise reason
-        return self.closed
+        return self.tenant.runner.run(call, lambda: self.programs.by_digest(request.programs))
 
     def _explain(self, request: Explain) -> Job[Any]:
         call = self._call(request, [Tensor(Spec(*each), None) for each in request.uploads], request.dying, None)

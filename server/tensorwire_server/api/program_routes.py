@@ -93,5 +93,5 @@ async def call_program(name: NameInPath, request: Request, tenant: Authorized) -
             source.dtype = wanted.dtype
         given[key] = await input_tensor(tenant, key, source, size)
     with bodies.departure(request) as gone:
-        results = await tenant.executor.run(tenant.programs.call(name, given, [*fetch, *body.keep], gone.done))
+        results = await tenant.executor.run(tenant.programs.call(name, given, [*fetch, *body.keep]), gone.done)
     return await answer(request, tenant, {key: results[key] for key in fetch}, body.keep, results)

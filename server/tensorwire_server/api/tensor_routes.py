@@ -132,7 +132,7 @@ async def run(request: Request, tenant: Authorized) -> Response:
     call = Call(graph, inputs, 0, [False] * len(inputs), len(body.keep), ints, floats)
     try:
         with bodies.departure(request) as gone:
-            job = tenant.engine.run(call) if plain else tenant.runner.run(call, dict, gone.done)
+            job = tenant.engine.run(call) if plain else tenant.runner.run(call, dict)
             outcome = await tenant.executor.run(job, gone.done)
         for tensor in (*outcome.kept, *outcome.fetched):
             tensor.report()
