@@ -7,9 +7,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # A file in here stands for a finished set-up step.
 READY := $(VENV)/.ready
-GROUPS := lint test models bench packaging containers
+GROUPS := lint test models bench packaging containers slow
 
-.PHONY: help demo test lint test-gpu test-models test-install test-containers bench clean
+.PHONY: help demo test lint test-gpu test-models test-install test-containers test-slow bench clean
 .NOTPARALLEL:
 
 help:
@@ -20,6 +20,7 @@ help:
 	@echo "make test-models      compare the examples and ops with torch; downloads torch and the models"
 	@echo "make test-install     install the wheel and the git URL in clean environments"
 	@echo "make test-containers  build and run the images with buildah"
+	@echo "make test-slow        cut, kill, fuzz and soak real servers, for about 20 minutes; needs 16 GiB"
 	@echo "make bench            run the benchmarks; downloads torch and the models"
 	@echo "make clean            remove $(VENV)"
 	@echo 'ARGS="..." goes to pytest or to the benchmarks; PYTHON=... chooses the Python for a new $(VENV).'
@@ -47,6 +48,9 @@ test-install: $(READY)/packaging
 
 test-containers: $(READY)/containers
 	$(BIN)/python -m pytest checks/test_containers.py $(ARGS)
+
+test-slow: $(READY)/slow
+	$(BIN)/python -m pytest $(patsubst %,checks/test_%.py,faults durability nginx openapi soak) $(ARGS)
 
 # Either variable would override OpenBLAS's own choice of kernels, and so skew the comparison.
 bench: $(READY)/bench

@@ -58,6 +58,7 @@ class Server:
     port: int
     pid: int
     token: str
+    data_dir: Path
 
     def connect(self) -> tw.Device:
         return tw.connect(f"http://{HOST}:{self.port}", token=self.token)
@@ -73,7 +74,7 @@ def tensorwire_server(device: str) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as data_dir:
         flags = "--host", HOST, "--port", "0", "--device", device, "--data-dir", data_dir
         with _serving("tensorwire_server", "serve", *flags, TENSORWIRE_TOKEN=token) as (port, pid):
-            yield Server(port, pid, token)
+            yield Server(port, pid, token, Path(data_dir))
 
 
 @contextlib.contextmanager

@@ -84,7 +84,9 @@ def test_a_soak_gives_right_results_and_leaves_nothing_behind(tmp_path):
             eventually(lambda: server.http.get("/v1/device").json()["memory_used"] == 0)
             time.sleep(7)  # freed memory is kept for a few seconds, and so is an idle connection
             state = process.num_threads(), process.num_fds(), process.memory_info().rss // MIB
-            print(f"{counts.sum():,} results, {counts.min():,} to {counts.max():,} a client; threads, files, MiB: {state}")
+            print(
+                f"{counts.sum():,} results, {counts.min():,} to {counts.max():,} a client; threads, files, MiB: {state}"
+            )
             assert counts.min() > 0
             return state
 

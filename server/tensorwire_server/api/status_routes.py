@@ -79,6 +79,8 @@ class _Metrics(Collector):
         yield GaugeMetricFamily(
             "tensorwire_jobs", "Requests waiting for the device or on it", tenant.service.executor.jobs
         )
+        if tenant.is_owner:
+            yield from tenant.service.executor.slices.collect()
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

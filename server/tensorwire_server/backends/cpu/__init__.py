@@ -101,9 +101,12 @@ class CpuBackend:
 
     def sequence(self, commands: Sequence[Command]) -> Runner:
         runners: list[Runner] = []
-        for native, run in itertools.groupby(commands, lambda command: type(command) is Launch):
+        for kind, run in itertools.groupby(commands, type):
             some: list[Any] = [*run]
-            runners += [self._team.runner(some)] if native else [functools.partial(self._numpy, c) for c in some]
+            if kind is Launch:
+                runners.append(self._team.runner(some))
+            else:
+                runners += [self._team.copier(c) if kind is Copy else functools.partial(self._product, c) for c in some]
 
         def run_all(frame: Frame) -> None:
             for runner in runners:
@@ -111,7 +114,7 @@ class CpuBackend:
 
         return runners[0] if len(runners) == 1 else run_all
 
-    def _numpy(self, command: Product | Copy, frame: Frame) -> None:
-        arrays: list[Any] = [self.array(place.region(frame)) for place in command]
+    def _product(self, product: Product, frame: Frame) -> None:
+        a, b, out = (self.array(place.region(frame)) for place in product)
         with np.errstate(all="ignore"):
-            np.matmul(*arrays) if type(command) is Product else np.copyto(*arrays)
+            np.matmul(a, b, out=out)

@@ -13,7 +13,7 @@ import struct
 import threading
 from collections.abc import Sequence
 
-from ..commands import Frame, Launch, Runner
+from ..commands import Copy, Frame, Grid, Launch, Runner, Word
 from .jit import Jit
 
 _PIECES_PER_THREAD = 8
@@ -137,6 +137,22 @@ exit:
   ret void
 }}
 
+; A kernel whose arguments are a destination, a source and a count of bytes. Each task is 64 KiB.
+define void @kernel_of_copies(ptr %arguments, i64 %first, i64 %stop) {{
+  %words = load <3 x i64>, ptr %arguments, align 8
+  %bytes = extractelement <3 x i64> %words, i32 2
+  %start = shl i64 %first, 16
+  %beyond = shl i64 %stop, 16
+  %end = call i64 @llvm.umin.i64(i64 %beyond, i64 %bytes)
+  %count = sub i64 %end, %start
+  %bases = inttoptr <3 x i64> %words to <3 x ptr>
+  %places = getelementptr i8, <3 x ptr> %bases, i64 %start
+  %to = extractelement <3 x ptr> %places, i32 0
+  %from = extractelement <3 x ptr> %places, i32 1
+  call void @llvm.memcpy(ptr %to, ptr %from, i64 %count, i1 false)
+  ret void
+}}
+
 ; A launch in the table is its kernel, tasks, grain and count of arguments, then a slot and a constant for each.
 define void @run(ptr %table, ptr %frame) {{
 entry:
@@ -189,7 +205,7 @@ class Team:
         self._pieces = _PIECES_PER_THREAD * threads
         self._jit = Jit()
         source = _SOURCE.format(threads=threads, most=self._pieces, wait=wait, ring=ring)
-        self._library = library = self._jit.load(self._jit.build(source), "help", "run")
+        self._library = library = self._jit.load(self._jit.build(source), "help", "run", "kernel_of_copies")
         self._run = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(library["run"])
         for thread in range(1, threads):
             helper = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["help"])
@@ -209,6 +225,12 @@ class Team:
             run(table, frame.words)
 
         return runner
+
+    def copier(self, copy: Copy) -> Runner:
+        nbytes = copy.source.layout.size * copy.source.dtype.itemsize
+        words, grid = [Word(1, 0), Word(2, 0), Word(0, nbytes)], Grid(-(-nbytes >> 16), 1, nbytes // 4)
+        run = self.runner([Launch({"kernel": self._library["kernel_of_copies"]}, grid, words)])
+        return lambda frame: run(Frame([], struct.pack("3q", 0, *[place.region(frame).address for place in copy]), []))
 
 
 team = functools.cache(Team)
