@@ -117,7 +117,8 @@ class Heap:
         """Each lets go of one tensor that can be had again, of that account or of any, and gives whether it did."""
         self._sweeps = 0
 
-    def fresh(self, capacity: int) -> Memory:
+    def fresh(self, capacity: int) -> Memory | None:
+        """None if the device is full."""
         used = self.account.used
         if self.spare_bytes + capacity > min(self.account.limit - used, max(used, 1 << 30)):
             self._drop(self._sweeps + 1)
@@ -125,7 +126,7 @@ class Heap:
             return self.backend.allocate(capacity)
         except MemoryError:
             if not self.spare_bytes:
-                raise OutOfMemoryError(f"the device has no room for {capacity:,} more bytes") from None
+                return None
         self._drop(self._sweeps + 1)
         return self.fresh(capacity)
 
@@ -181,16 +182,18 @@ class Pool:
             with heap.lock:
                 if heap.returns:
                     heap.collect()
-                if account.used + nbytes <= account.limit and heap.account.used + nbytes <= heap.account.limit:
+                if fits := account.used + nbytes <= account.limit and heap.account.used + nbytes <= heap.account.limit:
+                    memory: Memory | None
                     if real and (spare := account.spare.get(capacity)):
                         memory, dirty = spare.pop()[0], False
                         heap.spare_bytes -= capacity
                     else:
                         memory, dirty = heap.fresh(capacity) if real else _NO_MEMORY, real and self._wipes
-                    account.used += nbytes
-                    heap.account.used += nbytes
-                    break
-            self._make_room(nbytes)
+                    if memory is not None:
+                        account.used += nbytes
+                        heap.account.used += nbytes
+                        break
+            self._make_room(nbytes, fits)
         tensor = Tensor(spec, Block(memory, nbytes, account, heap.returns))
         if dirty:
             self.backend.wipe(memory)
@@ -201,11 +204,13 @@ class Pool:
         block = tensor.block
         return block is not None and block.holders == 1 and block.account is self.account
 
-    def _make_room(self, nbytes: int) -> None:
+    def _make_room(self, nbytes: int, within_limits: bool) -> None:
         account, whole = self.account, self.heap.account
         own = account.used + nbytes > account.limit < whole.limit
         if nbytes <= account.limit and any(reclaim(account if own else None) for reclaim in self.heap.reclaimers):
             return
+        if within_limits:
+            raise OutOfMemoryError(f"the device has no room for {nbytes:,} more bytes")
         whose = f"your quota of {account.limit:,}" if own else f"the server's {whole.limit:,}"
         raise OutOfMemoryError(
             f"cannot allocate {nbytes:,} bytes: {(account if own else whole).used:,} of {whose} are in use"
