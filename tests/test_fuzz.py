@@ -15,7 +15,7 @@ from tensorwire_schemas import codec
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.descriptor import TensorDescriptor
 from tensorwire_schemas.dtypes import NAMES
-from tensorwire_schemas.errors import TensorwireError
+from tensorwire_schemas.errors import MessageError, TensorwireError
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.host import TensorBuffer
 from tensorwire_schemas.messages import PROTOCOL_VERSION, parse_request
@@ -47,6 +47,9 @@ class Collector:
     def begin(self, number, ack, header, specs):
         self.current = header, [bytearray(spec.nbytes) if spec.nbytes <= 1 << 24 else None for spec in specs]
         return [None if data is None else codec.MemorySink(memoryview(data)) for data in self.current[1]]
+
+    def resume(self, number, left):
+        raise MessageError("no message was cut")
 
     def end(self):
         self.messages.append(self.current)
