@@ -1,7 +1,9 @@
 """The CPU back end: NumPy's memory and BLAS, and kernels compiled by LLVM."""
 
+import contextlib
 import functools
 import itertools
+import mmap
 import os
 import platform
 from collections.abc import Iterator, Sequence
@@ -23,6 +25,7 @@ from .jit import Jit
 from .render import render
 from .threads import team
 
+_MAPPED_BYTES = 128 << 10
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -74,7 +77,17 @@ class CpuBackend:
         pass
 
     def allocate(self, nbytes: int) -> Memory:
-        array = np.zeros(nbytes + 64, UINT8)
+        """Large memory is mapped, because the C library would keep it from the system once it is freed."""
+        if nbytes < _MAPPED_BYTES:
+            array = np.zeros(nbytes + 64, UINT8)
+        else:
+            try:
+                pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+            except OSError:
+                raise MemoryError from None
+            with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            array = np.frombuffer(pages, UINT8)
         address = array.__array_interface__["data"][0]
         skip = -address % 64
         return Memory(address + skip, nbytes, array.data[skip : skip + nbytes])
