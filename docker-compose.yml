@@ -8,11 +8,12 @@ services:
     build:
       context: .
       dockerfile: docker/Dockerfile
-    # Plain HTTP, so only on the host's loopback.
+    # Plain HTTP, so only on the host's loopback. To serve other machines, add docker-compose.tls.yml.
     ports:
       - "127.0.0.1:${TENSORWIRE_PORT:-8470}:8470"
     # An empty value means the server's default.
     environment:
+      TENSORWIRE_TLS: "off"
       TENSORWIRE_TOKEN: ${TENSORWIRE_TOKEN:-}
       TENSORWIRE_MEMORY_LIMIT: ${TENSORWIRE_MEMORY_LIMIT:-}
       TENSORWIRE_LEASE_SECONDS: ${TENSORWIRE_LEASE_SECONDS:-}
@@ -21,6 +22,8 @@ services:
       - data:/data
     # The server exits after a CUDA error, because only a new process recovers from one.
     restart: unless-stopped
+    # Longer than the 25 s in which the server lets running requests finish.
+    stop_grace_period: 30s
     init: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]

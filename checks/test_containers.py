@@ -45,11 +45,11 @@ def output(*command, **options):
     return result.stdout.strip()
 
 
-def compose(variant, **variables):
+def compose(variant, *overlays, **variables):
     """The service, as Compose resolves it."""
     plugin = shutil.which("docker") and attempt("docker", "compose", "version").returncode == 0
     program = ["docker", "compose"] if plugin and not shutil.which("docker-compose") else [tool("docker-compose")]
-    files = [f"--file={name}" for name in COMPOSE_FILES[variant]]
+    files = [f"--file={name}" for name in (*COMPOSE_FILES[variant], *overlays)]
     environment = {key: value for key, value in os.environ.items() if not key.startswith("TENSORWIRE_")} | variables
     text = output(*program, *files, f"--env-file={os.devnull}", "config", "--format=json", env=environment)
     return json.loads(text)["services"]["tensorwire"]
@@ -95,7 +95,7 @@ def base(buildah):
 
 
 class Container:
-    """Does what an engine would, except that it shares the host's network and so listens on loopback only."""
+    """Does what an engine would, except that it shares the host's network and so by default listens on loopback."""
 
     def __init__(self, buildah, image, volume, **variables):
         self.buildah, self.volume = buildah, volume
@@ -221,7 +221,16 @@ def test_compose_publishes_on_loopback_keeps_data_and_restarts(variant):
     ]
     assert [(volume["type"], volume["target"]) for volume in service["volumes"]] == [("volume", "/data")]
     assert service["restart"] == "unless-stopped"
-    assert not any(service["environment"].values())
+    assert {key: value for key, value in service["environment"].items() if value} == {"TENSORWIRE_TLS": "off"}
+
+
+@pytest.mark.parametrize("variant", COMPOSE_FILES)
+def test_compose_serves_other_machines_only_with_tls(variant):
+    service = compose(variant, "docker-compose.tls.yml", TENSORWIRE_TLS="off")
+    assert [(port.get("host_ip"), port["published"], port["target"]) for port in service["ports"]] == [
+        (None, "8470", 8470)
+    ]
+    assert service["environment"]["TENSORWIRE_TLS"] == "on"
 
 
 @pytest.mark.parametrize("variant", COMPOSE_FILES)
@@ -285,6 +294,18 @@ def test_the_cpu_image_answers_curl_the_sdk_and_its_health_check(cpu):
     assert not cpu.healthy()
 
 
+def test_the_image_alone_uses_tls_and_keeps_its_key(cpu):
+    del cpu.variables["TENSORWIRE_HOST"]
+    urls = set()
+    for tenant in ("alice", "bob"):
+        with cpu.serving():
+            assert cpu.curl("/healthz")[1]["code"] == "bad_tls"
+            urls.add(url := cpu.output("tensorwire", "url", "127.0.0.1"))
+            with tw.connect(url, token=cpu.output("tensorwire", "token", "create", tenant)):
+                assert tw.arange(2).tolist() == [0, 1]
+    assert len(urls) == 1
+
+
 def test_the_token_and_named_tensors_outlive_the_container(buildah, cpu_image, tmp_path):
     with Container(buildah, cpu_image, tmp_path / "data") as first, first.serving():
         token = first.output("tensorwire", "token", "show")
@@ -298,6 +319,7 @@ def test_the_token_and_named_tensors_outlive_the_container(buildah, cpu_image, t
 
 def test_the_server_takes_the_settings_that_compose_passes(cpu):
     cpu.variables |= compose("cpu", TENSORWIRE_TOKEN="chosen", TENSORWIRE_MEMORY_LIMIT="64MiB")["environment"]
+    del cpu.variables["TENSORWIRE_HOST"]
     with cpu.serving():
         status, device = cpu.curl("/v1/device", "-H", "Authorization: Bearer chosen")
         assert (status, device["memory_limit"]) == (200, 64 << 20)

@@ -23,6 +23,7 @@ RUN useradd --uid 10001 --user-group --create-home --shell /usr/sbin/nologin ten
 # The dependencies have a layer of their own, which a change to the source leaves as it is.
 COPY --from=build /opt/venv /opt/venv
 COPY --from=build /opt/app /opt/venv
+COPY --chmod=644 docker/healthcheck.py /opt/healthcheck.py
 # Never "auto": an image that is meant for a GPU must not run quietly on the CPU.
 ARG DEVICE=cuda:0
 ENV PATH=/opt/venv/bin:${PATH} \
@@ -36,8 +37,7 @@ USER 10001:10001
 WORKDIR /home/tensorwire
 VOLUME /data
 EXPOSE 8470
-# http.client, unlike urllib, ignores proxy variables.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s --retries=3 \
-    CMD ["python", "-c", "import http.client, os, sys; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['TENSORWIRE_PORT']), timeout=4); c.request('GET', '/healthz'); sys.exit(c.getresponse().status != 200)"]
+    CMD ["python", "/opt/healthcheck.py"]
 ENTRYPOINT ["tensorwire"]
 CMD ["serve"]
