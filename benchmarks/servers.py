@@ -68,11 +68,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def tensorwire_server(device: str) -> Iterator[Server]:
-    """`tensorwire serve`, with default settings."""
+def tensorwire_server(device: str, *extra_flags: str) -> Iterator[Server]:
+    """`tensorwire serve`, with default settings but for `extra_flags`."""
     token = secrets.token_hex(16)
     with tempfile.TemporaryDirectory() as data_dir:
-        flags = "--host", HOST, "--port", "0", "--device", device, "--data-dir", data_dir
+        flags = "--host", HOST, "--port", "0", "--device", device, "--data-dir", data_dir, *extra_flags
         with _serving("tensorwire_server", "serve", *flags, TENSORWIRE_TOKEN=token) as (port, pid):
             yield Server(port, pid, token, Path(data_dir))
 
