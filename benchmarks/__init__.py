@@ -6,5 +6,5 @@ the rows of its table. To add one, write the module and name it in `GROUPS`.
 
 GROUPS = (
     "latency", "chain", "clients", "transfer", "memory", "fused", "gpt2", "encoders", "arrays", "ops", "rest",
-    "sharing", "break-even", "start",
+    "sharing", "tls", "break-even", "start",
 )  # fmt: skip

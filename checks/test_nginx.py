@@ -54,7 +54,8 @@ def nginx(server, files, tmp_path):
             block = block.replace(old, str(new))
         if carrier == "post":
             block = re.sub(r"proxy_set_header (Upgrade|Connection) .*", "", block)
-        folders = [f"{kind}_temp_path {tmp_path}/{kind};" for kind in "client_body proxy fastcgi uwsgi scgi".split(" ")]
+        kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
+        folders = [f"{kind}_temp_path {tmp_path}/{kind};" for kind in kinds]
         (configuration := tmp_path / "nginx.conf").write_text(
             f"daemon off; master_process off; pid {tmp_path}/pid; error_log stderr; events {{}}\n"
             f"http {{ access_log off; {' '.join(folders)}\n{block} }}"
@@ -98,6 +99,13 @@ def test_a_pin_names_nginxs_key(nginx, files):
     with tw.connect(f"{url}#pin={tls.read_pin(Settings(tls_cert=files[0]))}", token=TOKEN):
         assert tw.arange(2).tolist() == [0, 1]
     with pytest.raises(tw.TlsError, match="not trusted"):
+        tw.connect(url, token=TOKEN)
+
+
+def test_plain_http_to_nginxs_tls_port_is_explained(nginx, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    url = nginx("stream", "https").replace("https://127.0.0.1", "http://127.1")  # to the SDK, another machine
+    with pytest.raises(tw.TlsError, match="Use https://"):
         tw.connect(url, token=TOKEN)
 
 

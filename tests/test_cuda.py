@@ -1,11 +1,13 @@
 """The CUDA back end, through servers and their command line. Unless a test says otherwise, it is on the stand-in."""
 
+import contextlib
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 
@@ -85,6 +87,8 @@ def test_a_cuda_error_reaches_the_client_and_ends_the_server(gxx, tmp_path):
             x = tw.asarray(np.ones(5, np.float32), device=device)
             with pytest.raises(tw.DeviceError, match="illegal memory access"):
                 tw.tanh(x).numpy()
+            with contextlib.suppress(httpx.TransportError):  # it may have exited already
+                assert server.http.get("/healthz").json()["code"] == "device_failed"
         assert server.process.wait(60) == 1
         assert "tensorwire: CUDA failed: an illegal memory access" in server.log.read_text()
 

@@ -80,6 +80,11 @@ def test_a_large_head_is_refused_even_if_it_never_ends(server):
     assert b"head_too_large" in rest_of(opened(server, "GET / HTTP/1.1\r\nCookie: ".ljust(65_537, "a")))
 
 
+def test_a_large_answer_arrives_whole(server):
+    graph = {"nodes": [{"id": "x", "op": "iota", "params": {"size": 500_000}}], "fetch": ["x"]}
+    assert server.http.post("/v1/run", json=graph).json()["outputs"]["x"]["data"] == list(range(500_000))
+
+
 def slow(device, products):
     x = tw.ones((400, 400), dtype=tw.float32, device=device)
     return tw.loop(products, lambda i, x: (tw.tanh(x @ x), None), x).state

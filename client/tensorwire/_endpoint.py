@@ -103,6 +103,8 @@ class Endpoint:
             response = self.http.send(request)
             if response.status_code == TlsError.status:
                 raise error_of(response)
+            if response.status_code == httpx.codes.BAD_REQUEST and "HTTPS" in response.text:  # as nginx answers
+                raise TlsError(f"{self._origin} expects TLS. Use https://.")
 
     def explain(self, error: httpx.TransportError) -> TransportError | TlsError:
         """Why the first connection failed, and what to do."""

@@ -98,7 +98,7 @@ class Connection(UpgradingProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        if self.cycle.response_complete and not self.transport.is_closing():
+        if self.cycle.response_complete and self.accepted.fileno() >= 0:
             self._places.wait(self.accepted)
         super().on_response_complete()
 

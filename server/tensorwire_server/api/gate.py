@@ -8,8 +8,10 @@ import socket
 import ssl
 import time
 from email.utils import formatdate
+from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.server import ServerState
 
 from ..service import Service
@@ -21,6 +23,23 @@ _TLS_HANDSHAKE = b"\x16"
 _ACCEPTS_PER_TURN = 16
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.02
+_PIECE_BYTES = 1 << 20
+
+
+def _in_pieces(app: ASGIApp) -> ASGIApp:
+    """Handed over whole, a large answer on a slow link would look finished, and its connection idle."""
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_pieces(message: Message) -> None:
+            if len(body := message.get("body", b"")) > _PIECE_BYTES:
+                for start in range(0, len(body), _PIECE_BYTES):
+                    await send({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
+                message = {**message, "body": b""}
+            await send(message)
+
+        await app(scope, receive, send_pieces)
+
+    return wrapped
 
 
 class Gate:
@@ -30,7 +49,12 @@ class Gate:
         self._service, self._listener, self._tls = service, listener, tls
         self._loop = asyncio.get_running_loop()
         self._config = uvicorn.Config(
-            create_app(service), ws="none", lifespan="off", log_config=None, access_log=False, server_header=False
+            _in_pieces(create_app(service)),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
         )
         self._config.load()
         self._state = ServerState()
@@ -83,8 +107,12 @@ class Gate:
             app_state={},
         )
         self._connections.add(connection)
+        tls: dict[str, Any] = {}
+        if self._tls is not None and not lacks_tls:
+            patience = self._service.settings.stall_seconds
+            tls = {"ssl": self._tls, "ssl_handshake_timeout": patience, "ssl_shutdown_timeout": patience}
         try:
-            await self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=None if lacks_tls else self._tls)
+            await self._loop.connect_accepted_socket(lambda: connection, accepted, **tls)
         except OSError:  # a failed handshake, which the client reports
             self._places.leave(accepted)
             self._connections.discard(connection)
