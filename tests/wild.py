@@ -1,6 +1,7 @@
 """Seeded input that is mostly plausible, and now and then absurd."""
 
 import functools
+import itertools
 import math
 import random
 
@@ -18,6 +19,16 @@ EDGES = [0, -1, 32, 33, 255, 256, 1 << 16, (1 << 31) - 1, 1 << 31, 1 << 32, 1 <<
 EDGES += [-(1 << 31), -(1 << 48), -(1 << 63), 1 << 63, (1 << 64) - 1]
 FLOATS = [0.0, -0.0, 0.5, -1.5, 1.0, 2.0, 1e-320, 1e30, 1e308, math.inf, -math.inf, math.nan]
 JUNK = [None, True, "", "x", "NaN", "float32", "\0", "é" * 300, b"", b"\xc1", [], [[]], {}, {"": 0}, [None], [1] * 40]
+
+_FILTERED = [("float32", (None, 2, None, 5)), ("float32", (2, 2, None, 3)), ("float32", (2,))]
+LIKELY = {
+    "conv2d": _FILTERED,
+    "conv_transpose2d": _FILTERED,
+    "attention": [("float32", (2, None, 3))] * 3,
+    "dequantize": [("uint8", (None, 34))],
+    "quantized_matmul": [("float32", (None, 32)), ("uint8", (None, 34))],
+}
+"""Operands for the ops that chance seldom satisfies. None is any size."""
 
 
 @functools.cache
@@ -99,7 +110,12 @@ class Wild(random.Random):
         trace, inputs, nodes, values = Trace(), {}, [], {}
         usual, shape = self.choice([*DTYPES, *[np.dtype("float32")] * 8]), self.shape()
 
-        def operand():
+        def operand(likely=None):
+            if likely is not None and self.chance(0.9):
+                spec = Spec(
+                    np.dtype(likely[0]), tuple(self.choice([0, 1, 3, 17]) if d is None else d for d in likely[1])
+                )
+                return spec, trace.new("input", (), *spec, 0)
             if values and self.chance(0.4):
                 name = self.choice(list(values)[-3:])
                 return name, values[name]
@@ -123,11 +139,15 @@ class Wild(random.Random):
             nodes.append({"id": name, "op": "broadcast_to", "inputs": [seed], "params": {"shape": x[1]}})
             return name
 
-        for op in ops:
+        chains = [[self.choice(["bundle", "top_k"]), op] if op == "slot" else [op] for op in ops]
+        for op in itertools.chain(*chains):
             for _ in range(60):
                 low, high = OPS[op].min_inputs, OPS[op].max_inputs
                 count = self.randrange(5) if self.chance(0.02) else self.randint(min(low, 4), min(high, 4))
-                operands, params = [operand() for _ in range(count)], self.params(op)
+                operands, params = (
+                    [operand(dict(enumerate(LIKELY.get(op, ()))).get(i)) for i in range(count)],
+                    self.params(op),
+                )
                 try:
                     value = OPS[op].apply(trace, [value for _, value in operands], params)
                 except TensorwireError:
