@@ -29,7 +29,7 @@ demo: $(READY)/server
 	@$(BIN)/python examples/demo.py
 
 test: $(READY)/test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(READY)/lint
 	$(BIN)/ruff check .

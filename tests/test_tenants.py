@@ -1,7 +1,9 @@
 """Tenants cannot see each other's work, take each other's memory, or keep each other from the device."""
 
+import contextlib
 import itertools
 import shutil
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,11 +14,12 @@ import pytest
 import tensorwire as tw
 from servers import Server, eventually
 from standin import open_standin
-from tensorwire_schemas.errors import CancelledError, TimeLimitError
+from tensorwire_schemas.errors import CancelledError
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_server.backends.cpu import CpuBackend
 from tensorwire_server.engine import Call, Engine
 from tensorwire_server.executor import finish
+from tensorwire_server.failures import OverdueError
 from tensorwire_server.memory import Pool
 from tensorwire_server.tokens import Tokens
 from tensorwire_server.turns import Share, Turns
@@ -141,6 +144,43 @@ def endless(x):
     return tw.tanh(wide[:, None] * wide + x[0]).max(axis=1)
 
 
+def test_a_sum_over_many_short_axes_stops_at_the_time_limit(join):
+    device, _ = join()
+    x = tw.ones((100, 1) * 3, "float32", device=device).realize()
+    assert float(tw.broadcast_to(x * 2, (100, 3, 100, 4, 100, 20)).sum()) == 480_000_000
+    with pytest.raises(tw.TimeLimitError):
+        tw.sin(tw.broadcast_to(x, (100,) * 6)).sum().numpy()
+
+
+def test_a_write_that_has_no_room_for_its_checks_leaves_its_target(join):
+    device, _ = join(memory_limit=MIB)
+    places = tw.asarray([1, 2], device=device).realize()
+    for free in range(0, 1024, 16):
+        x = tw.ones((MIB - 16 - free) // 8, device=device).realize()
+        x[places] = 5
+        with contextlib.suppress(MemoryError):
+            x.realize()
+        assert x.numpy()[:4].tolist() in ([1, 1, 1, 1], [1, 5, 5, 1])
+        del x
+        device.stats()
+
+
+def test_a_request_that_began_before_its_token_was_revoked_has_no_effect(join, shared):
+    _, http = join()
+    name, body = name_of(http), b'{"data": [0]}'
+    with socket.create_connection(("127.0.0.1", shared.port)) as early:
+        head = f"PUT /v1/tensors/w HTTP/1.1\r\nHost: x\r\nAuthorization: {http.headers['authorization']}\r\n"
+        early.sendall(f"{head}Expect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n".encode())
+        assert b" 100 " in early.recv(100)
+        shared.tokens.revoke(name)
+        with tw.connect(shared.url, token=shared.tokens.create(name)) as device:
+            device.save("w", tw.asarray([42]))
+            with contextlib.suppress(OSError):
+                early.sendall(body)
+                assert not early.recv(100)
+            assert device.load("w").tolist() == [42]
+
+
 @pytest.mark.parametrize("looped", [False, True])
 def test_a_request_past_the_time_limit_fails_alone_and_others_get_turns(join, looped):
     (heavy, _), (light, _) = join(), join()
@@ -166,7 +206,7 @@ def test_a_request_past_the_time_limit_fails_alone_and_others_get_turns(join, lo
     assert x.tolist() == [1] * 4
 
 
-@pytest.mark.parametrize("error", [CancelledError, TimeLimitError])
+@pytest.mark.parametrize("error", [CancelledError, OverdueError])
 def test_stopping_at_any_slice_leaves_each_write_whole_or_undone(error):
     backend = CpuBackend(2)
     backend.target = backend.target._replace(slice_work=2000)
@@ -190,7 +230,7 @@ def test_stopping_at_any_slice_leaves_each_write_whole_or_undone(error):
         found = engine.pool.download(cell)
         (done,) = (i for i, state in enumerate(states) if np.allclose(state, found))
         assert (done == 3) == (cell.failure is None)
-        assert quick.failure is None or error is TimeLimitError
+        assert quick.failure is None or error is OverdueError
         outcomes.add(done)
     assert outcomes == {0, 3}
 

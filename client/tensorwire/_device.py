@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Stats:
-    """The first three count for this client, and the rest for the whole server."""
+    """The first three count for this client, and the rest for its tenant or, for the owner, the whole server."""
 
     round_trips: int
     """Times that it has waited for the server, other than for these statistics."""

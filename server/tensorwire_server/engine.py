@@ -8,7 +8,7 @@ from typing import Literal
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, Array
-from tensorwire_schemas.errors import GraphError, OutOfMemoryError, TimeLimitError
+from tensorwire_schemas.errors import GraphError, OutOfMemoryError
 from tensorwire_schemas.graph import Expansion, Graph, encode_graph, expand
 from tensorwire_schemas.trace import Value
 
@@ -16,7 +16,7 @@ from .cache import Cache
 from .compiler.plan import Compiler, Plan, Stopped
 from .compiler.prepare import live
 from .executor import BRIEF_SECONDS, Job, briefly
-from .failures import Damage, Faults
+from .failures import Damage, Faults, OverdueError
 from .memory import Pool, Tensor
 from .reference import interpret
 
@@ -165,10 +165,10 @@ class Engine:
         return _Checked(graph, expansion)
 
     def _plan(self, expansion: Expansion, donated: Sequence[bool], stopped: Stopped) -> Job[Plan]:
-        """A cancellation waits for the plan, which tells the quick steps from the long ones."""
+        """A stop that can do so waits for the plan, which tells the quick steps from the long ones."""
         job = self.compiler.plan(expansion, donated)
         try:
-            while not isinstance(reason := stopped(), TimeLimitError):
+            while not isinstance(reason := stopped(), OverdueError):
                 yield next(job)
         except StopIteration as stop:
             plan: Plan = stop.value

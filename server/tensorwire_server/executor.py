@@ -8,15 +8,17 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from prometheus_client import Histogram
 
-from tensorwire_schemas.errors import CancelledError, DeviceError, TensorwireError, TimeLimitError
+from tensorwire_schemas.errors import AuthenticationError, CancelledError, DeviceError, TensorwireError, TimeLimitError
 from tensorwire_schemas.polling import Polling
 
 from .backends.base import Backend
+from .failures import OverdueError
 from .turns import Share, Turns
 
 log = logging.getLogger("tensorwire")
@@ -41,6 +43,7 @@ BRIEF_SECONDS = 0.01
 _TURN_SECONDS = 0.001
 """How long a job may go on while others wait, if its stretches are shorter."""
 _BUCKETS = [0.001 * 2 ** (i / 2) for i in range(25)]
+_GRACE_SECONDS = 1
 _POLL_SECONDS = 500e-6
 
 
@@ -124,7 +127,7 @@ class Executor:
         if (task := self._current) is None:
             return None
         if task.seconds > self._time_limit:
-            return TimeLimitError(
+            return (OverdueError if task.seconds > self._time_limit + _GRACE_SECONDS else TimeLimitError)(
                 f"the request has had the device for its limit of {self._time_limit:g} s; "
                 "read or realize a result now and then, or raise the server's --request-seconds"
             )
@@ -196,6 +199,9 @@ class Executor:
         self.stay_awake()
 
 
+_entered: ContextVar[int] = ContextVar("entered")
+
+
 class Lane:
     """A tenant's way to the executor."""
 
@@ -209,13 +215,18 @@ class Lane:
         """A part of the tenant's share, equal to that of its other clients. All its REST callers are one."""
         return Share(self._share)
 
+    def enter(self) -> None:
+        """Notes that the present asyncio task has shown a valid token."""
+        _entered.set(self._epoch)
+
     def abandon(self) -> None:
-        """Stops the jobs that `run` has started."""
+        """Stops the jobs that `run` has started, and refuses more from the tasks that have entered."""
         self._epoch += 1
 
     async def run(self, job: Job[Result], abandoned: Callable[[], bool] = never) -> Result:
         future: asyncio.Future[Result | TensorwireError] = asyncio.get_running_loop().create_future()
-        epoch = self._epoch
+        if (epoch := _entered.get(self._epoch)) != self._epoch:
+            raise AuthenticationError("the token has been revoked")
         self.submit(
             job,
             lambda result: None if future.cancelled() else future.set_result(result),

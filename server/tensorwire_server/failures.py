@@ -6,7 +6,7 @@ the nodes at fault from the graph, and runs the rest.
 
 from collections.abc import Sequence
 
-from tensorwire_schemas.errors import ArgumentError, IndexingError, TensorwireError
+from tensorwire_schemas.errors import ArgumentError, IndexingError, TensorwireError, TimeLimitError
 from tensorwire_schemas.graph import Expansion, Graph, Node
 from tensorwire_schemas.trace import SCALARS, Value
 
@@ -15,6 +15,10 @@ from .memory import Failure, Tensor
 Errors = dict[Value, TensorwireError]
 
 _NOTHING = Node("iota", (), {"size": 0})
+
+
+class OverdueError(TimeLimitError):
+    """A request has gone on past its time limit, so even its quick steps must not run."""
 
 
 class Faults(Exception):

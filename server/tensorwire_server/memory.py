@@ -211,10 +211,11 @@ class Pool:
             return
         if within_limits:
             raise OutOfMemoryError(f"the device has no room for {nbytes:,} more bytes")
-        whose = f"your quota of {account.limit:,}" if own else f"the server's {whole.limit:,}"
-        raise OutOfMemoryError(
-            f"cannot allocate {nbytes:,} bytes: {(account if own else whole).used:,} of {whose} are in use"
-        )
+        if own:
+            held = f"{account.used:,} of your quota of {account.limit:,} are in use"
+        else:  # a tenant is not told what the others hold
+            held = f"{'too many' if self._wipes else f'{whole.used:,}'} of the server's {whole.limit:,} are in use"
+        raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {held}")
 
     def receive(self, spec: Spec, chunks: Iterable[Chunk]) -> Tensor:
         """A tensor from exactly its row-major bytes."""

@@ -155,6 +155,7 @@ class _Run:
         """Keeps `inputs` up to date. Gives the results, or the failure of the value that says when to stop."""
         pool, carried = self.engine.pool, loop.state + loop.targets
         stacks: dict[int, Tensor] = {}
+        steps = pool.allocate(STEPS, STEPS.nbytes)  # now, so that a loop cannot fail after its last write
         dying[carried:] = [False] * (len(dying) - carried)
         for index in range(loop.count):
             yield None
@@ -175,7 +176,8 @@ class _Run:
                 if pool.download(results[-1]):
                     break
                 results[-1].release()
-        return [*inputs[:carried], *stacks.values(), pool.upload(np.array(index + 1, STEPS.dtype))]
+        pool.write(steps, [np.array(index + 1, STEPS.dtype).tobytes()])
+        return [*inputs[:carried], *stacks.values(), steps]
 
     def _stacked(self, stack: Tensor | None, row: Tensor, index: int, count: int, path: Path) -> Job[Tensor]:
         """Outputs are gathered here and not by the body, whose plan then serves any count."""

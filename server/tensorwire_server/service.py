@@ -46,6 +46,8 @@ class Service:
         self.failure: DeviceError | None = None
         self.stopping: TensorwireError | None = None
         """The answer to new requests, once the server has begun to shut down."""
+        self.disconnect: Callable[[str], None] = lambda tenant: None
+        """Cuts a tenant's connections. Whatever accepts them sets it."""
         self._data_dir = data_dir
         self._tokens = None if data_dir is None else Tokens(data_dir)
         self._token = token.encode()

@@ -50,6 +50,7 @@ class Tenant:
                 session.close()
             self.handles.clear()
             self.executor.abandon()
+            self.service.disconnect(self.name)
             self.grant, whole = grant, self.service.heap.account.limit
             self.pool.account.limit = min(grant.memory_limit or whole // 2, whole) if grant else whole // 2
             self.disk.limit = (grant and grant.disk_limit) or DEFAULT_DISK_LIMIT

@@ -23,6 +23,8 @@ def show(data_dir: Path) -> None:
 
 def create(data_dir: Path, name: str, memory_limit: str | None, disk_limit: str | None) -> None:
     limits = _Limits.model_validate({"memory_limit": memory_limit, "disk_limit": disk_limit})
+    if not data_dir.exists():
+        print(f"No server has used {data_dir} yet. If yours has another --data-dir, give that here.", file=sys.stderr)
     print(Tokens(data_dir).create(name, limits.memory_limit, limits.disk_limit))
     print(f"That is {name}'s token for the server on {data_dir}. It cannot be shown again.", file=sys.stderr)
 

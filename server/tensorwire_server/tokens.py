@@ -70,17 +70,16 @@ class Tokens:
         sync_folder(self._folder)
 
     def grant(self, tenant: str) -> Grant | None:
-        """None if it has no token, or a damaged one. Another failure to read it raises OSError."""
+        """None if it has no token, or one that cannot be used. A failure that may pass raises OSError."""
         try:
             grant = Grant.model_validate_json(self._path(tenant).read_bytes())
         except (ArgumentError, FileNotFoundError):
             return None
-        except ValidationError as error:
+        except (ValidationError, PermissionError, IsADirectoryError) as error:
             if tenant not in self._damaged:
                 self._damaged.add(tenant)
-                log.warning(
-                    "%s is damaged: %s. Revoke the token and create another.", self._path(tenant), explain(error)
-                )
+                why = explain(error) if isinstance(error, ValidationError) else error.strerror
+                log.warning("Cannot use %s: %s. Make the token again, as the server's user.", self._path(tenant), why)
             return None
         return grant if (grant.format, grant.tenant) == (1, tenant) else None
 

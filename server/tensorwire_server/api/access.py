@@ -21,6 +21,7 @@ class _Bearer(HTTPBearer):
                 "for one, or run `tensorwire token show` there. Give it as TENSORWIRE_TOKEN, connect(token=...) or "
                 "'Authorization: Bearer TOKEN'."
             )
+        tenant.executor.enter()
         request.state.tenant = tenant
         return tenant
 

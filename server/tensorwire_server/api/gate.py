@@ -59,6 +59,7 @@ class Gate:
         self._config.load()
         self._state = ServerState()
         self._places = Places(service.settings.max_connections)
+        service.disconnect = self._places.expel
         self._connections: set[Connection] = set()
         self._greeting: set[asyncio.Task[None]] = set()
         listener.setblocking(False)

@@ -70,6 +70,11 @@ class Places:
         if (tenant := self.members.pop(connection, None)) is not None:
             self._held[tenant] -= 1
 
+    def expel(self, tenant: str) -> None:
+        for connection in [each for each, holder in self.members.items() if holder == tenant]:
+            self.leave(connection)
+            cut(connection)
+
     def _forget_closed(self) -> None:
         for connection in [each for each in self.members if each.fileno() < 0]:
             self.leave(connection)

@@ -76,10 +76,9 @@ class _Metrics(Collector):
         yield GaugeMetricFamily("tensorwire_memory_limit_bytes", "Most bytes in tensors", tenant.pool.account.limit)
         stored = sum([len(session.programs) for session in tenant.sessions])
         yield GaugeMetricFamily("tensorwire_stored_programs", "Programs that SDK clients have stored", stored)
-        yield GaugeMetricFamily(
-            "tensorwire_jobs", "Requests waiting for the device or on it", tenant.service.executor.jobs
-        )
         if tenant.is_owner:
+            jobs = tenant.service.executor.jobs
+            yield GaugeMetricFamily("tensorwire_jobs", "Requests waiting for the device or on it", jobs)
             yield from tenant.service.executor.slices.collect()
 
 

@@ -24,6 +24,8 @@ Map = tuple[int, ...]
 
 _MAX_WEIGHT = 1000
 """Bounds compile time, and keeps the arguments within the 32 KiB that CUDA allows."""
+_MATH_WEIGHT = 36
+"""A math function becomes dozens of instructions."""
 _MAX_REDUCTIONS = 4
 """Each pass over a row computes its elementwise values again."""
 _MAX_CHEAP = 8
@@ -229,7 +231,7 @@ class Fusion:
                 for i, dim in enumerate(reduction_domain(operands))
             ])  # fmt: skip
         group.members[value] = axes
-        group.weight += 2 + len(axes)
+        group.weight += 2 + len(axes) + (_MATH_WEIGHT if value.op in MATH or value.op == "fmod" else 0)
         if value.op == "take":
             self._use(group, operands[0], None)
             self._use(group, operands[1], axes[value.params : value.params + operands[1].ndim])

@@ -25,7 +25,7 @@ def rewrite_matmul(value: Value, target: Target) -> Value:
         min(m, n) == 1 or wide not in (FLOAT32, FLOAT64) or max(m, n) >= 1 << 31 or k > MAX_LENGTH
     ):
         # A product with a vector is bound by memory, and gains from fusion.
-        result = reduction(value, tuple(map(widened, spread(a, b, contraction))), "dot", axes, target)
+        result = reduction(value.shape, tuple(map(widened, spread(a, b, contraction))), "dot", axes, target)
     elif wide not in COMPLEX and _suits_registers(value, target):
         operands = spread(a, b, contraction)
         if not any(read_in_place(x, axes, wide) for x in operands):

@@ -11,7 +11,7 @@ import numpy as np
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.codec import fill
 from tensorwire_schemas.dtypes import COMPLEX, FLOAT64, INT64, UINT8, UINT64
-from tensorwire_schemas.errors import LimitError, OutOfMemoryError, TensorwireError, TimeLimitError
+from tensorwire_schemas.errors import LimitError, OutOfMemoryError, TensorwireError
 from tensorwire_schemas.explanation import Explanation
 from tensorwire_schemas.graph import Expansion
 from tensorwire_schemas.kernel import ARITHMETIC
@@ -21,7 +21,7 @@ from tensorwire_schemas.trace import Value
 from ..backends.base import Backend
 from ..backends.commands import Command, Copy, Frame, Grid, Launch, Place, Product, Runner, Word
 from ..cache import Cache
-from ..failures import Errors, Faults, fault
+from ..failures import Errors, Faults, OverdueError, fault
 from ..memory import Pool, Tensor
 from ..reference import evaluate
 from ..watchdog import Watchdog
@@ -254,8 +254,8 @@ class Plan:
         return [Tensor(spec, roots[root].block) for spec, root in self._outputs]
 
     def _stop(self, reason: TensorwireError) -> None:
-        """Fails the long steps, if there are any. A cancellation spares quick ones, as if they had come first."""
-        budget = 0 if isinstance(reason, TimeLimitError) else _SPARED_SLICES * self._backend.target.slice_work
+        """Fails the long steps, if there are any. Quick ones are spared, as if they had come first."""
+        budget = 0 if isinstance(reason, OverdueError) else _SPARED_SLICES * self._backend.target.slice_work
         errors: Errors = {}
         for members, work in self._costs:
             if work > budget:
@@ -286,10 +286,13 @@ class Plan:
                 roots.append(pool.allocate(spec, nbytes, real))
             except OutOfMemoryError as error:
                 refused[value] = error.at(None)
+        try:
+            if self._checks:
+                roots.append(pool.receive(Spec(INT64, (len(self._checks), 2)), [bytes(16 * len(self._checks))]))
+        except OutOfMemoryError as error:
+            refused = refused or {at: error.at(None) for at, _ in self._checks if at is not None}
         if refused:
             raise Faults(refused)
-        if self._checks:
-            roots.append(pool.receive(Spec(INT64, (len(self._checks), 2)), [bytes(16 * len(self._checks))]))
         memories: list[Any] = [root.block and root.block.memory for root in roots]
         numbers = [0, 0, *ints, *floats, *[memory[0] if memory else 0 for memory in memories]]
         for slot in self._unsigned:

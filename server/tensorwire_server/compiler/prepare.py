@@ -63,7 +63,7 @@ def prepare(trace: Trace, outputs: Sequence[Value], target: Target) -> set[Value
             elif value.op == "matmul":
                 _become(value, rewrite_matmul(value, target))
             elif value.op == "reduce" and value.dtype not in COMPLEX:
-                _become(value, reduction(value, value.inputs, value.params[0], value.params[1], target))
+                _become(value, reduction(value.shape, value.inputs, value.params[0], value.params[1], target))
         value.index = len(trace.values)
         trace.values.append(value)
     return apart

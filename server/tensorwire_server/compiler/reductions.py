@@ -39,10 +39,20 @@ def leading(operands: Sequence[Value]) -> Value | None:
     return None
 
 
-def reduction(like: Value, operands: tuple[Value, ...], combine: str, axes: Shape, target: Target) -> Value:
-    """A reduction; or two, if it is large and has too few results to keep the device busy."""
-    trace, dtype = like.trace, operands[0].dtype
+def reduction(result: Shape, operands: tuple[Value, ...], combine: str, axes: Shape, target: Target) -> Value:
+    """A reduction to that shape; or several, if it is large and has too few results to keep the device busy."""
+    trace, dtype = operands[0].trace, operands[0].dtype
     shape = reduction_domain(operands)
+    longest, *others = sorted([i for i in axes if shape[i] > 1] or axes, key=lambda i: -shape[i])
+    if others and math.prod([shape[i] for i in axes]) > 4 * target.slice_work:
+        # Parts divide one axis, which may be too short to leave them brief. So this takes some axes at a time.
+        first = [longest]
+        while math.prod([shape[i] for i in (*first, others[0])]) <= target.slice_work:
+            first.append(others.pop(0))
+        left = [i for i in range(len(shape)) if i not in first]
+        some = reduction(tuple([shape[i] for i in left]), operands, combine, tuple(sorted(first)), target)
+        rest = tuple([left.index(i) for i in axes if i not in first])
+        return reduction(result, (some,), "add" if combine == "dot" else combine, rest, target)
     if math.prod(shape) >= LARGE:
         strides = lead.layout.strides if (lead := leading(operands)) else row_major(shape)
         kept = [i for i in range(len(shape)) if i not in axes]
@@ -51,12 +61,12 @@ def reduction(like: Value, operands: tuple[Value, ...], combine: str, axes: Shap
             (abs(strides[i]), shape[i]) for i in kept if 0 < abs(strides[i]) < down and shape[i] >= target.min_lanes
         ]
         width = min(across, default=(0, 1))[1]
-        tasks = like.size // width * -(-width // target.column_tile[1])
+        tasks = math.prod(result) // width * -(-width // target.column_tile[1])
         runs = merge_axes([shape[i] for i in axes], [[strides[i] for i in axes]])
-        longest = max((dim for dim, _ in runs), default=1)
+        run = max((dim for dim, _ in runs), default=1)
         wanted = target.tasks * (1 + math.prod(shape) // target.slice_work)  # a long kernel runs in slices
-        parts = min(-(-wanted // tasks), longest // 64, math.prod(shape) // tasks // _MIN_PART)
+        parts = min(-(-wanted // tasks), run // 64, math.prod(shape) // tasks // _MIN_PART)
         if parts > 1:
-            operands = (trace.new("reduce", operands, dtype, (parts, *like.shape), (combine, axes, parts)),)
+            operands = (trace.new("reduce", operands, dtype, (parts, *result), (combine, axes, parts)),)
             combine, axes = "add" if combine == "dot" else combine, (0,)
-    return trace.new("reduce", operands, dtype, like.shape, (combine, axes))
+    return trace.new("reduce", operands, dtype, result, (combine, axes))

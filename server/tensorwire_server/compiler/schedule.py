@@ -3,11 +3,13 @@
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
+from tensorwire_schemas.errors import LimitError
 from tensorwire_schemas.graph import Expansion
 from tensorwire_schemas.kernel import Kernel
 from tensorwire_schemas.trace import Value
 
 from ..backends.base import Target
+from ..failures import Faults
 from . import attend, custom, products, scatter
 from .fuse import Fusion
 from .lower import lower
@@ -43,6 +45,7 @@ class Schedule(NamedTuple):
 def schedule(expansion: Expansion, donated: Sequence[bool], target: Target) -> Generator[None, None, Schedule]:
     """Rewrites the expansion's trace on the way."""
     trace, outputs = expansion.trace, expansion.outputs
+    patience = _PATIENCE * target.slice_work
     apart = prepare(trace, outputs, target)
     yield
     fusion = Fusion(live(trace.values, outputs), outputs, apart)
@@ -51,12 +54,14 @@ def schedule(expansion: Expansion, donated: Sequence[bool], target: Target) -> G
         yield
         root, own = group.root, _OWN_KERNELS.get(group.root.op)
         call = own.describe(root, target) if own else None if group.library else describe(group, fusion, target)
+        if call is not None and root.op != "kernel" and call.grid.work // call.grid.tasks > 10 * patience:
+            raise Faults({root: LimitError("one piece of it would hold the device for too long; split the work")})
         members = [*reversed(group.members)] or [root]
         write = own.lower if own else lower if group.product is None else _TILED[group.product.op]
         steps.append(Step(members, call, write, _effects(root, call)))
     steps = [steps[i] for i in checks_first([step.effects for step in steps])]
     given = [value for value in trace.values if value.op == "input" and donated[value.params]]
-    return Schedule(steps, Placement([step.effects for step in steps], outputs, given, _PATIENCE * target.slice_work))
+    return Schedule(steps, Placement([step.effects for step in steps], outputs, given, patience))
 
 
 def _effects(root: Value, call: KernelCall | None) -> Effects:
