@@ -110,6 +110,7 @@ class Channel:
                 self.unanswered.clear()
             elif not isinstance(error, TensorwireError):
                 self._cancelled = self._numbered
+                self._http.cookies = httpx.Cookies()  # an interruption inside httpx can leave the old jar locked
                 self.interrupted.set()
             raise
 
