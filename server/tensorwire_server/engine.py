@@ -13,7 +13,8 @@ from tensorwire_schemas.graph import Expansion, Graph, encode_graph, expand
 from tensorwire_schemas.trace import Value
 
 from .cache import Cache
-from .compiler.plan import Compiler, Plan, Stopped
+from .compiler.compiler import Compiler
+from .compiler.plan import Plan, Stopped
 from .compiler.prepare import live
 from .executor import BRIEF_SECONDS, Job, briefly
 from .failures import Damage, Faults, OverdueError

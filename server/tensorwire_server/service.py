@@ -10,7 +10,7 @@ from pathlib import Path
 from tensorwire_schemas.errors import DeviceError, TensorwireError
 
 from .backends.base import Backend
-from .compiler.plan import Compiler
+from .compiler.compiler import Compiler
 from .disk import DISK_THREADS
 from .executor import Executor
 from .memory import Heap, Pool

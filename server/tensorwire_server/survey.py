@@ -8,7 +8,7 @@ from tensorwire_schemas.errors import TensorwireError
 from tensorwire_schemas.explanation import Explanation
 from tensorwire_schemas.graph import Expansion, Graph, expand
 
-from .compiler.plan import Compiler
+from .compiler.compiler import Compiler
 from .executor import Job
 from .runner import STEPS, check_iteration
 from .script import Nested, Script, Segment, label

@@ -12,7 +12,6 @@ from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.codec import fill
 from tensorwire_schemas.dtypes import COMPLEX, FLOAT64, INT64, UINT8, UINT64
 from tensorwire_schemas.errors import LimitError, OutOfMemoryError, TensorwireError
-from tensorwire_schemas.explanation import Explanation
 from tensorwire_schemas.graph import Expansion
 from tensorwire_schemas.kernel import ARITHMETIC
 from tensorwire_schemas.layout import Layout
@@ -20,15 +19,13 @@ from tensorwire_schemas.trace import Value
 
 from ..backends.base import Backend
 from ..backends.commands import Command, Copy, Frame, Grid, Launch, Place, Product, Runner, Word
-from ..cache import Cache
 from ..failures import Errors, Faults, OverdueError, fault
 from ..memory import Pool, Tensor
 from ..reference import evaluate
 from ..watchdog import Watchdog
-from .explain import explain
 from .prepare import WRITES
 from .recipe import HALT, Address, Argument, FaultWord, Fresh, KernelCall
-from .schedule import Schedule, Step, schedule
+from .schedule import Schedule, Step
 
 Stopped = Callable[[], TensorwireError | None]
 """Gives the reason to end a run early, if there is one."""
@@ -40,35 +37,6 @@ _MIN_PRODUCT_ROWS = 256
 _SPARED_SLICES = 20
 KERNEL_SECONDS = 5
 _watchdog = Watchdog()
-
-
-class Compiler:
-    """Makes plans, and keeps the kernels that they share."""
-
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-        self.kernels: Cache[object] = Cache(1024)
-
-    def plan(self, expansion: Expansion, donated: Sequence[bool]) -> Generator[None, None, "Plan"]:
-        target = self.backend.target
-        scheduled = yield from schedule(expansion, donated, target)
-        kernels, compiled = [], 0
-        for _, call, lower, _ in scheduled.steps:
-            kernel = None if call is None else self.kernels.get(call.recipe)
-            if call is not None and kernel is None:
-                yield
-                kernel = self.backend.compile(lower(call.recipe, target))
-                self.kernels.put(call.recipe, kernel)
-                compiled += 1
-            kernels.append(kernel)
-        plan = Plan(self.backend, expansion, len(donated), scheduled, kernels)
-        plan.compiled = compiled
-        return plan
-
-    def explain(self, expansion: Expansion, donated: Sequence[bool]) -> Generator[None, None, Explanation]:
-        """What `plan` would give. Like it, this uses the expansion up."""
-        scheduled = yield from schedule(expansion, donated, self.backend.target)
-        return (yield from explain(scheduled, self.backend))
 
 
 class Plan:
