@@ -11,6 +11,7 @@ from servers import Server
 from standin import open_standin
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_server.backends.cpu import CpuBackend
+from tensorwire_server.cache import Cache
 from tensorwire_server.engine import Call, Engine
 from tensorwire_server.executor import finish
 from tensorwire_server.memory import Pool
@@ -259,3 +260,13 @@ def test_a_long_library_product_runs_in_pieces(backend, shapes, require):
     call = Call(graph, [*map(engine.pool.upload, (a, b))], 0, [False] * 2, 0)
     assert_same(engine.pool.download(*finish(engine.run(call)).fetched), a @ b)
     assert len([*engine.run(call)]) >= 4
+
+
+def test_a_thousand_lengths_leave_the_caches_bounded():
+    engine = Engine(Pool(CpuBackend(2), 1 << 30), "compiled")
+    engine.plans = Cache(2000)
+    for size in range(2, 1002):
+        graph = encode_graph([("iota", (), {"size": size}), ("sum", (0,))], fetch=[1])
+        assert engine.pool.download(*finish(engine.run(Call(graph, [], 0, [], 0))).fetched) == size * (size - 1) // 2
+    assert 10 < len(engine.plans) < 100
+    assert len(engine.compiler.kernels) == 1
