@@ -8,6 +8,7 @@ import threading
 import time
 
 BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 13\r\nConnection: close\r\n\r\n<h1>Down</h1>"
+TOO_LARGE = BAD_GATEWAY.replace(b"502 Bad Gateway", b"413 Request Entity Too Large")
 
 
 class Proxy:
@@ -23,6 +24,8 @@ class Proxy:
         """While it is set, bytes vanish. A connection that has lost any never carries more."""
         self.page = None
         """An HTTP response to give each new connection, in the server's place."""
+        self.limit = None
+        """The most bytes that a request may have. A longer one gets 413."""
         self._fault = lambda data: None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -102,6 +105,13 @@ class Proxy:
                 state["moved"], state["lost"] = time.monotonic(), state["lost"] or self.swallowing
                 if state["lost"]:
                     continue
+                if self.limit and source is near:
+                    state["size"] = len(data) + (0 if data.startswith((b"POST /", b"GET /")) else state.get("size", 0))
+                    if state["size"] > self.limit:
+                        near.sendall(TOO_LARGE)
+                        while near.recv(1 << 16):
+                            pass
+                        break
                 data = self._edit(data) if source is near else data
                 kept = self._fault(data)
                 self.carried += len(data[:kept])

@@ -1,9 +1,12 @@
 """Cuts, black holes, Ctrl-C and a client that outruns its server, on both carriers."""
 
 import contextlib
+import itertools
 import signal
+import sys
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,9 +15,12 @@ import pytest
 import faults
 import tensorwire as tw
 from faults import carriers, clients, spin
-from proxy import BAD_GATEWAY, Proxy, without_upgrade
-from servers import eventually
-from tensorwire_schemas.limits import MAX_QUEUED_BYTES
+from proxy import BAD_GATEWAY, TOO_LARGE, Proxy, without_upgrade
+from servers import Server, eventually
+from tensorwire import _link, _patience
+from tensorwire_schemas import codec
+from tensorwire_schemas.limits import MAX_QUEUED_BYTES, MAX_SDK_HANDLES
+from tensorwire_server import leases
 
 MIB = 1 << 20
 FOR_EVER = 1 << 20
@@ -166,7 +172,7 @@ def test_a_path_that_passes_only_the_handshake_gives_an_error(server, monkeypatc
 def test_a_proxys_refusal_of_a_large_body_is_readable_and_fails_alone(server):
     with through(server, without_upgrade) as (proxy, _, _):
         x = tw.arange(3).realize()
-        proxy.page = BAD_GATEWAY.replace(b"502 Bad Gateway", b"413 Request Entity Too Large")
+        proxy.page = TOO_LARGE
         proxy.after(0)
         with pytest.raises(tw.TransportError, match="413 Request Entity Too Large"):
             tw.asarray(DATA)
@@ -273,3 +279,126 @@ def test_a_client_that_outruns_the_server_is_made_to_wait(server, ctrl_c):
         assert added * piece.nbytes < 48 * MIB
         assert float(total.min()) == float(total.max()) == added
         del slow
+
+
+def interrupted_at(point, action, counts):
+    """Raises KeyboardInterrupt at one of the places where Python handles signals. Gives whether there were so many."""
+    seen = itertools.count()
+
+    def profile(frame, event, called):
+        if event in ("call", "c_return") and counts(frame, called) and next(seen) == point:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(profile)
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+def in_the_link(frame, _):
+    return frame.f_globals["__name__"] in ("tensorwire._link", "tensorwire._channel") and frame.f_code.co_name[0] != "<"
+
+
+def at_a_lock(_, called):
+    return getattr(called, "__name__", "") == "acquire"
+
+
+@pytest.mark.parametrize(
+    ("edit", "action", "counts"),
+    [
+        (bytes, lambda x: x.numpy(), in_the_link),
+        (bytes, lambda x: x.device._link.relieve(), in_the_link),
+        (bytes, lambda _: tw.asarray(DATA[:9]), in_the_link),
+        (without_upgrade, lambda x: x.numpy(), at_a_lock),
+    ],
+    ids=["read", "flush", "upload", "httpx"],
+)
+def test_ctrl_c_at_any_point_loses_nothing_and_leaves_no_lock_held(server, edit, action, counts):
+    with through(server, edit), ThreadPoolExecutor(1) as other:
+        x = tw.zeros(2).realize()
+        for point in itertools.count():
+            x += 1
+            if not interrupted_at(point, lambda x=x: action(x), counts):
+                break
+            assert other.submit(x.tolist).result(30) == [point + 1] * 2
+        assert point > 2
+
+
+def test_the_keeper_of_the_lease_outlives_any_error(server, monkeypatch):
+    with through(server) as (_, dev, entry):
+        x, channel = tw.arange(3).realize(), dev._link.channel
+
+        def fail(*_):
+            monkeypatch.undo()
+            channel.interrupted.set()
+            raise ValueError
+
+        monkeypatch.setattr(channel, "_exchange", fail)
+        del x
+        channel.interrupted.set()
+        eventually(lambda: entry()["bytes_held"] == 0)
+
+
+def test_messages_go_in_pieces_through_a_proxy_that_limits_bodies(server):
+    with through(server, without_upgrade) as (proxy, _, _):
+        x, proxy.limit = tw.zeros(8000).realize(), 300_000
+        for _ in range(20):
+            x += tw.asarray(np.ones(8000))
+        assert float(x.min()) == 20
+        proxy.cut_every(MIB // 2)
+        np.testing.assert_array_equal(tw.asarray(DATA[:200]).numpy(), DATA[:200])
+
+
+def test_an_idle_client_reads_all_the_heartbeats_that_wait_for_it(server):
+    with through(server, without_upgrade) as (_, dev, _), dev._link._talking:
+        x, channel = tw.arange(3) + 1, dev._link.channel
+        dev._link.flush()
+        channel._carrier._body = itertools.chain([*codec.encode(0, 0, {})] * 5, channel._carrier._body)
+        channel._carrier.caught_up = False
+        channel.drain(patient=False)
+        assert not channel.unanswered
+        assert x.tolist() == [1, 2, 3]
+
+
+def test_an_outage_as_long_as_the_lease_is_allowed_for(monkeypatch):
+    sessions, now = leases.Leases(600, leases.session_grace(600)), 0
+    monkeypatch.setattr(leases, "time", types.SimpleNamespace(monotonic=lambda: now))
+    sessions.add("client")
+    now = _link._RENEWAL_SECONDS + 600 + _patience._LONGEST_SILENCE
+    assert sessions.expire() == []
+    now = 621
+    assert sessions.expire() == ["client"]
+
+
+def test_an_upload_has_the_room_of_the_arrays_that_were_dropped_before_it(tmp_path):
+    with Server(tmp_path, "--memory-limit", "12MiB") as server, server.connect() as dev:
+        x, trips = tw.asarray(DATA), dev.stats().round_trips
+        del x
+        x = tw.asarray(DATA)
+        assert dev.stats().round_trips == trips + 1
+        total = x.sum()
+        del x
+        x = tw.asarray(DATA)
+        assert int(total) == DATA.sum()
+        with pytest.raises(MemoryError):
+            tw.asarray(DATA)
+        assert x[0].tolist() == DATA[0].tolist()
+
+
+@pytest.mark.parametrize(
+    "fault", [{"new": [0] * MAX_SDK_HANDLES}, {"floats": [0.0]}], ids=["too many arrays", "bad request"]
+)
+def test_an_array_that_a_refused_request_writes_to_keeps_its_value(server, fault):
+    with server.connect() as dev, dev._link._talking:
+        x = tw.arange(3).realize()
+        x += 1
+        x[0] = 7
+        header = dev._link._cut(lambda _: (), False).header
+        header |= {key: header[key] + more for key, more in fault.items()}
+        with pytest.raises(tw.TensorwireError, match=r"may hold|the graph takes"):
+            x.numpy()
+        assert x.tolist() == [0, 1, 2]

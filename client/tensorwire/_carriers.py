@@ -15,7 +15,7 @@ import httpx
 from tensorwire_schemas.codec import Chunk, Decoder
 from tensorwire_schemas.errors import TensorwireError, TransportError, UnavailableError, from_problem, quoted
 from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
-from tensorwire_schemas.messages import MESSAGE_MEDIA_TYPE, UPGRADE_TOKEN
+from tensorwire_schemas.messages import HEARTBEAT_SECONDS, MESSAGE_MEDIA_TYPE, UPGRADE_TOKEN
 from tensorwire_schemas.polling import Polling
 from tensorwire_schemas.sockets import unpace_loopback
 
@@ -24,6 +24,8 @@ _POLL_SECONDS = 200e-6
 _PROBES = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 _NOT_NOW = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 _GATEWAY_ERRORS = 502, 503, 504
+_PIECES = [1 << bits for bits in range(20, 11, -1)]
+"""The sizes of body to try, in turn, on a proxy that refuses one as too large."""
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
@@ -35,6 +37,8 @@ class Broken(Exception):
 class Traffic:
     sent: int = 0
     received: int = 0
+    piece: int | None = None
+    """The most that one POST may carry, once a proxy has refused more."""
 
 
 @dataclass(slots=True)
@@ -50,10 +54,15 @@ class Route:
     traffic: Traffic
 
     def request(
-        self, method: str, path: str, headers: dict[str, str], content: bytes | Iterable[bytes] | None = None
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        content: bytes | Iterable[bytes] | None = None,
+        query: str = "",
     ) -> httpx.Response:
         """The caller closes the response."""
-        url = f"{self.session}/{path}?attempt={self.attempt}"
+        url = f"{self.session}/{path}?attempt={self.attempt}{query}"
         request = self.http.build_request(method, url, headers=headers, content=content, timeout=self.silence)
         return self.http.send(request, stream=True)
 
@@ -64,6 +73,8 @@ class Carrier(Protocol):
     name: str
     window: int
     """How many requests may be under way."""
+    caught_up: bool
+    """Whether `receive` has left no old heartbeats unread."""
 
     def send(self, chunks: Iterable[Chunk]) -> None: ...
 
@@ -95,6 +106,7 @@ def failure_of(response: httpx.Response) -> Exception:
 class StreamCarrier:
     name = "stream"
     window = MAX_UNACKNOWLEDGED
+    caught_up = True
 
     def __init__(self, response: httpx.Response, route: Route) -> None:
         self._response = response
@@ -185,9 +197,20 @@ class StreamCarrier:
         self._response.close()
 
 
+def _pieces(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    held = bytearray()
+    for chunk in chunks:
+        held += chunk
+        while len(held) > size:
+            yield bytes(held[:size])
+            del held[:size]
+    yield bytes(held)
+
+
 class PostCarrier:
     name = "post"
     window = 1
+    caught_up = False
 
     def __init__(self, route: Route) -> None:
         self._route = route
@@ -200,19 +223,32 @@ class PostCarrier:
                 self._route.traffic.sent += len(chunk)
                 yield bytes(chunk)
 
+        if (size := self._route.traffic.piece) is None:
+            return self._post(b"".join(counted()) if type(chunks) is tuple else counted())
+        for index, piece in enumerate(_pieces(counted(), size)):
+            self._post(piece, f"&start={index * size}")
+
+    def _post(self, content: bytes | Iterable[bytes], query: str = "") -> None:
         for _ in self._body:  # the end of the last response frees its connection for this request
             pass
-        content = b"".join(counted()) if type(chunks) is tuple else counted()
-        self._response = response = self._route.request(
-            "POST", "messages", {"Content-Type": MESSAGE_MEDIA_TYPE}, content
+        route, traffic = self._route, self._route.traffic
+        self._response = response = route.request(
+            "POST", "messages", {"Content-Type": MESSAGE_MEDIA_TYPE}, content, query
         )
-        if response.headers.get("content-type") != MESSAGE_MEDIA_TYPE:
-            raise failure_of(response)
+        if response.headers.get("content-type") != MESSAGE_MEDIA_TYPE and not (query and response.status_code == 204):
+            failure = failure_of(response)
+            smaller = [size for size in _PIECES if traffic.piece is None or size < traffic.piece]
+            if response.status_code == 413 and type(failure) is TransportError and smaller:
+                traffic.piece = smaller[0]
+                raise Broken(failure)
+            raise failure
         self._body = response.iter_bytes()
 
     def receive(self) -> None:
+        start = monotonic()
         if (chunk := next(self._body, None)) is None:
             raise Broken("the reply ended early")
+        self.caught_up = monotonic() - start > HEARTBEAT_SECONDS / 10  # they come singly, and old ones without a wait
         self._route.traffic.received += len(chunk)
         self._route.decoder.feed(chunk)
 

@@ -17,6 +17,7 @@ from tensorwire_schemas.errors import MessageError, SessionError, TensorwireErro
 from tensorwire_schemas.messages import Resume, Resumed
 
 from ._carriers import Broken, Carrier, PostCarrier, Route, StreamCarrier, Traffic, failure_of
+from ._endpoint import Endpoint
 from ._patience import VARIABLE, Patience
 
 _PIPELINED = 8
@@ -42,7 +43,9 @@ class Request:
 class Channel:
     """One thread at a time may use it. An interruption cancels what is under way, and the next call carries on."""
 
-    def __init__(self, http: httpx.Client, session: str, on_failures: Callable[[Request], None]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, session: str, on_failures: Callable[[Request, Sequence[int | str]], None]
+    ) -> None:
         self.round_trips = 0
         self.holds_memory = False
         """Whether the server keeps a large reply, which the next request will acknowledge."""
@@ -52,7 +55,7 @@ class Channel:
         """Set when there is work to cancel, which the next exchange does."""
         self.lost: str | None = None
         """Why the session is over."""
-        self._http = http
+        self._endpoint = endpoint
         self._on_failures = on_failures
         self._patience = Patience()
         self._traffic = Traffic()
@@ -81,13 +84,14 @@ class Channel:
         return self._traffic.received
 
     def enqueue(self, request: Request) -> None:
+        """An interruption leaves the request either queued, or with the number 0."""
         request.number = self._numbered = self._numbered + 1
         self.unanswered.append(request)
 
     def exchange(self, request: Request | None, patient: bool = True) -> None:
         """Sends all that is queued. Waits for `request`'s reply, or with None, only until few are outstanding.
 
-        Unless it is `patient`, it makes one attempt, and returns early if the server is busy.
+        Unless it is `patient`, it makes one attempt, cancels nothing, and returns early if the server is busy.
         """
         try:
             while True:
@@ -97,20 +101,22 @@ class Channel:
                     self.disconnect()
                     self._rest = self._decoder.suspend() or self._rest
                     if (pause := self._patience.failed(error)) is None or not patient:
+                        address = self._endpoint.http.base_url.netloc.decode()
                         raise TransportError(
-                            f"lost the server at {self._http.base_url.netloc.decode()}: {str(error) or 'no answer'}. "
+                            f"lost the server at {address}: {str(error) or 'no answer'}. "
                             f"If it is back within the lease, this device works again; {VARIABLE} sets how long to try."
                         ) from None
                 time.sleep(pause)
         except BaseException as error:
             self._decoder, self._rest = codec.Decoder(self), []
+            if not isinstance(error, TensorwireError):
+                self._endpoint.replace_client()
             self.disconnect()
             if isinstance(error, SessionError):
                 self.lost = error.detail
                 self.unanswered.clear()
-            elif not isinstance(error, TensorwireError):
+            elif patient and not isinstance(error, TensorwireError):
                 self._cancelled = self._numbered
-                self._http.cookies = httpx.Cookies()  # an interruption inside httpx can leave the old jar locked
                 self.interrupted.set()
             raise
 
@@ -124,14 +130,14 @@ class Channel:
             if request.number <= self._sent:
                 continue
             while request.number - unanswered[0].number >= carrier.window:
-                if heartbeats is not None and heartbeats != self._heartbeats:
+                if heartbeats is not None and heartbeats != self._heartbeats and carrier.caught_up:
                     return
                 carrier.receive()
             self.holds_memory = False
             carrier.send(self._message(request))
             self._sent = request.number
         while len(unanswered) > _PIPELINED if awaited is None else awaited.reply is None:
-            if heartbeats is not None and heartbeats != self._heartbeats:
+            if heartbeats is not None and heartbeats != self._heartbeats and carrier.caught_up:
                 return
             carrier.receive()
 
@@ -148,7 +154,8 @@ class Channel:
         return codec.continued(message, resumed.left) if number == resumed.expected and resumed.left else message
 
     def _route(self) -> Route:
-        return Route(self._http, self.session, self._attempts, self._patience.silence, self._decoder, self._traffic)
+        http = self._endpoint.http
+        return Route(http, self.session, self._attempts, self._patience.silence, self._decoder, self._traffic)
 
     def _reconnect(self) -> Carrier:
         if self.lost is not None:
@@ -159,7 +166,7 @@ class Channel:
         unwanted = next((each.number - 1 for each in self.unanswered if each.wanted), self._numbered)
         answered = self.unanswered[0].number - 1 if self.unanswered else self._numbered
         resume = Resume(attempt=self._attempts, ack=answered, cancelled=self._cancelled, unwanted=unwanted).model_dump()
-        response = self._http.post(f"{self.session}/resume", json=resume, timeout=self._patience.silence)
+        response = self._endpoint.http.post(f"{self.session}/resume", json=resume, timeout=self._patience.silence)
         if response.status_code != 200:
             raise failure_of(response)
         try:
@@ -220,7 +227,7 @@ class Channel:
             self._heartbeats += 1
             return
         request = self.unanswered[0]
+        if "failed" in self._arriving:
+            self._on_failures(request, self._arriving["failed"])
         request.reply = self._arriving
-        if "failed" in request.reply:
-            self._on_failures(request)
         self.unanswered.popleft()

@@ -201,7 +201,7 @@ def connect(
             if response.status_code != 201:
                 raise error_of(response)
             welcome = Welcome.model_validate_json(response.content)
-            device = Device(endpoint.url, welcome.device, Link(http, welcome, embedded))
+            device = Device(endpoint.url, welcome.device, Link(endpoint, welcome, embedded))
         except httpx.TransportError as error:
             raise endpoint.explain(error) from None
         undo.pop_all()

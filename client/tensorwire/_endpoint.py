@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 import ssl
+import threading
 import urllib.request
 
 import httpx
@@ -87,13 +88,22 @@ class Endpoint:
         self.url = str(url).rstrip("/") + (f"#pin={pin}" if pin else "")
         self._origin = f"{url.scheme}://{url.netloc.decode()}"
         self._proxy = None if self._local else _proxy(url)
-        verify = pinned_context(pin) if pin else url.scheme == "https"
-        self.http = httpx.Client(
-            base_url=url,
-            headers={b"Authorization": f"Bearer {token}".encode()} if token else {},
-            timeout=httpx.Timeout(30, connect=10),
-            transport=httpx.HTTPTransport(verify=verify, proxy=self._proxy),
-        )
+        self._context = pinned_context(pin) if pin else httpx.create_ssl_context(verify=url.scheme == "https")
+        self._base_url = url
+        self._headers = {b"Authorization": f"Bearer {token}".encode()} if token else {}
+        self.http = self.new_client()
+
+    def new_client(self) -> httpx.Client:
+        transport = httpx.HTTPTransport(verify=self._context, proxy=self._proxy)
+        # Ctrl-C can leave the pool's own lock held, and the pool then waits for it while it handles that exception.
+        vars(transport._pool)["_optional_thread_lock"] = threading.RLock()
+        timeout = httpx.Timeout(30, connect=10)
+        return httpx.Client(base_url=self._base_url, headers=self._headers, timeout=timeout, transport=transport)
+
+    def replace_client(self) -> None:
+        """One that was interrupted may hold locks, and requests that never end."""
+        old, self.http = self.http, self.new_client()
+        old.close()
 
     def check_scheme(self) -> None:
         """Asks without the token, so that a mistaken http:// does not put it on the network in the clear."""

@@ -13,12 +13,13 @@ import httpx
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import NAMES, Array
-from tensorwire_schemas.errors import SessionError, TensorwireError, from_problem
+from tensorwire_schemas.errors import OutOfMemoryError, SessionError, TensorwireError, from_problem
 from tensorwire_schemas.messages import Welcome, parse_request
 
 from ._background import Background
 from ._channel import Channel, Request
 from ._embedded import EmbeddedServer
+from ._endpoint import Endpoint
 from ._tape import FULL_NODES, StoredProgram, Tape
 from ._tracers import TRACING, refuse_while_tracing
 
@@ -28,6 +29,8 @@ Wanted = Callable[[Tape], Sequence[int]]
 _REMEMBERED_FAILURES = 10_000
 _LONGEST_TAPE = 8 * FULL_NODES
 _CALLED_TOGETHER = 256
+_RENEWAL_SECONDS = 3
+"""Short, as the server must allow for it on top of the lease, and as the clock stops while a machine sleeps."""
 
 _open: set["Link"] = set()
 
@@ -35,18 +38,18 @@ _open: set["Link"] = set()
 class Link:
     """Any thread may use it. Hold `recording` to touch `tape`; finalizers only append to `freed`."""
 
-    def __init__(self, http: httpx.Client, welcome: Welcome, embedded: EmbeddedServer | None) -> None:
+    def __init__(self, endpoint: Endpoint, welcome: Welcome, embedded: EmbeddedServer | None) -> None:
         self.tape = Tape()
         self.recording = threading.RLock()
         self.freed: list[int] = []
         self.new_handle: Callable[[], int] = itertools.count(1).__next__
-        self.channel = Channel(http, welcome.session, self._note_failures)
+        self.channel = Channel(endpoint, welcome.session, self._note_failures)
         self.channel.connect()
         self.ended: str | None = None
         """Why it can no longer be used."""
         self.abandoned = False
         self.background = Background(self)
-        self._http = http
+        self._endpoint = endpoint
         self._embedded = embedded
         self._talking = threading.RLock()
         self._held_back: list[int] = []
@@ -54,9 +57,8 @@ class Link:
         self._last_request = time.monotonic()
         self._failure_lines: dict[tuple[int, int | str], str] = {}
         _open.add(self)
-        threading.Thread(
-            target=self._keep_alive, args=(welcome.lease_seconds / 3,), name="tensorwire", daemon=True
-        ).start()
+        renewal = min(welcome.lease_seconds / 3, _RENEWAL_SECONDS)
+        threading.Thread(target=self._keep_alive, args=(renewal,), name="tensorwire", daemon=True).start()
 
     def run(self, wanted: Wanted, fetch: bool) -> list[Array]:
         """Sends the tape, and waits. The wanted nodes are fetched, or only checked for errors."""
@@ -112,11 +114,14 @@ class Link:
 
     def relieve(self) -> None:
         """`flush`, unless that would wait for another thread's read and the tape still has room."""
-        if self._talking.acquire(blocking=len(self.tape.nodes) > _LONGEST_TAPE):
-            try:
+        try:
+            if self._talking.acquire(blocking=len(self.tape.nodes) > _LONGEST_TAPE):
                 self.flush()
-            finally:
+        finally:
+            try:  # noqa: SIM105 (Ctrl-C can come at any call, so none may stand between taking the lock and this)
                 self._talking.release()
+            except RuntimeError:
+                pass
 
     def flush(self) -> None:
         """Sends the tape without waiting for it."""
@@ -137,34 +142,41 @@ class Link:
             freed = self.freed[:]
             header = tape.header(self._held_back + freed, nodes if fetch else (), () if fetch else nodes)
             request = Request(header, tape.tensors, tape)
-            self.channel.enqueue(request)
-            self.tape, self._held_back = fresh, []
-            del self.freed[: len(freed)]
+            self._commit(request, fresh, [], len(freed))
         return request
+
+    def _commit(self, request: Request, tape: Tape, held_back: list[int], freed: int) -> None:
+        """Queues a request and gives up what it carries, or does neither, wherever Ctrl-C comes."""
+        try:
+            self.channel.enqueue(request)
+        finally:
+            if request.number:  # Python handles signals only at calls and loops, so these lines have none
+                self.tape, self._held_back = tape, held_back
+                del self.freed[:freed]
 
     def ask(self, header: dict[str, Any], tensors: Sequence[tuple[Spec, Array]] = (), counted: bool = True) -> Any:
         """Makes a request that does not need the tape, and gives the value of its reply."""
         parse_request(header)  # a request that cannot be encoded would hold up all that follow
         with self._talking:
             self.check_open()
-            request = self._enqueue(header, tensors)
-            self.channel.round_trips += counted
+            request, behind = Request(header, tensors), bool(self.channel.unanswered)
             try:
+                self._enqueue(request)
+                self.channel.round_trips += counted
                 return self._wait(request).get("value")
-            except BaseException:
+            except BaseException as error:
                 # If it has not reached the server, it must not take effect later, from an array that has changed.
-                request.header, request.tensors = {"type": "ping", "free": request.header["free"]}, ()
-                raise
+                request.header, request.tensors = {"type": "ping", "free": request.header.get("free", ())}, ()
+                if not (tensors and behind and isinstance(error, OutOfMemoryError)):
+                    raise
+            return self.ask(header, tensors, counted)  # the requests that were ahead of it may have made room
 
-    def _enqueue(self, header: dict[str, Any], tensors: Sequence[tuple[Spec, Array]] = ()) -> Request:
+    def _enqueue(self, request: Request) -> None:
         with self.recording:
             freed, tape = self.freed[:], self.tape
             held = {handle for handle in freed if handle in tape.made or handle in tape.positions}
-            request = Request({**header, "free": [handle for handle in freed if handle not in held]}, tensors)
-            self.channel.enqueue(request)
-            self._held_back += held
-            del self.freed[: len(freed)]
-        return request
+            request.header = {**request.header, "free": [handle for handle in freed if handle not in held]}
+            self._commit(request, tape, [*self._held_back, *held], len(freed))
 
     def release_inputs(self) -> None:
         """Sends the tape if dropped arrays are waiting for it, so that uploads in a loop do not pile up."""
@@ -190,10 +202,9 @@ class Link:
             raise self._located(from_problem(reply["error"]))
         return reply
 
-    def _note_failures(self, request: Request) -> None:
+    def _note_failures(self, request: Request, nodes: Sequence[int | str]) -> None:
         """An error is raised at a later read, when its tape is gone, so this keeps the line that made it."""
-        assert request.reply is not None
-        for node in request.reply["failed"]:
+        for node in nodes:
             if site := request.note.site(node):
                 code, offset = site
                 line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
@@ -221,10 +232,10 @@ class Link:
             due = interrupted or idle + pause >= renewal or (idle >= pause and untidy)
             if due and channel.lost is None and self._talking.acquire(timeout=pause if interrupted else 0):
                 try:
-                    with contextlib.suppress(TensorwireError):  # the user's next call meets it, and can act on it
+                    with contextlib.suppress(Exception):  # the user's next call meets it, and can act on it
                         self.check_open()
                         if not channel.unanswered:  # so that pings do not queue up while the server is away or busy
-                            self._enqueue({"type": "ping"})
+                            self._enqueue(Request({"type": "ping"}))
                         pinged = channel.unanswered[-1].header["type"] == "ping"
                         channel.drain(patient=False)
                         if pinged and not channel.unanswered:
@@ -241,12 +252,13 @@ class Link:
         if self._embedded is not None:
             self._embedded.stop()
         else:  # before the lock is taken, as this also ends another thread's wait
-            with contextlib.suppress(httpx.HTTPError, TensorwireError):  # then the lease frees the tensors instead
-                self._http.delete(self.channel.session, timeout=2)
+            # If it fails, the lease frees the tensors. The shared client may be replaced at any moment.
+            with contextlib.suppress(httpx.HTTPError, TensorwireError), self._endpoint.new_client() as http:
+                http.delete(self.channel.session, timeout=2)
         if self._talking.acquire(timeout=1):
             try:
                 self.channel.disconnect()
-                self._http.close()
+                self._endpoint.http.close()
             finally:
                 self._talking.release()
 

@@ -48,7 +48,7 @@ class Intake:
         self.queued = False
         """Whether it has brought a request that the session did not have."""
         self._session = session
-        self._carrier = carrier
+        self.carrier = carrier
         self._incoming: Incoming | None = None
         self._heard = False
         self._timer: asyncio.TimerHandle | None = None
@@ -69,7 +69,7 @@ class Intake:
         heard, self._heard, self._timer = self._heard, False, None
         if self._session.running or (heard and self.decoder.midway):
             self._timer = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
-            self._carrier.send(HEARTBEAT)
+            self.carrier.send(HEARTBEAT)
 
     def close(self) -> None:
         """The connection is over. The carrier gives the decoder no more bytes."""
@@ -85,7 +85,7 @@ class Intake:
 
     def hang_up(self) -> None:
         self.close()
-        self._carrier.hang_up()
+        self.carrier.hang_up()
 
     def begin(
         self, number: int, ack: int, header: dict[str, Any] | TensorwireError, specs: list[Spec]
@@ -98,7 +98,7 @@ class Intake:
             request = error.at(None)
         if session.tenant.service.stopping is not None and number >= session.expected:
             request = session.tenant.service.stopping
-        self._incoming = incoming = Incoming(number, request, self._carrier.send, self.decoder.size)
+        self._incoming = incoming = Incoming(number, request, self.carrier.send, self.decoder.size)
         sinks: list[codec.Sink | None] = [None] * len(specs)
         if number == session.expected:
             session.partial = None
@@ -106,7 +106,7 @@ class Intake:
             pool = session.tenant.pool
             for i, spec in enumerate(specs):
                 try:
-                    incoming.tensors.append(pool.allocate(spec, spec.nbytes))
+                    incoming.tensors.append(session.allocate(spec, number, request))
                     sinks[i] = pool.backend.writer(incoming.tensors[-1].memory, spec.nbytes)
                 except OutOfMemoryError as error:
                     incoming.tensors.append(failed(error.at(None, "upload")))
@@ -117,7 +117,7 @@ class Intake:
         if session.partial is None or (number, left) != (session.expected, codec.size_of(session.partial[1])):
             raise MessageError(f"got the last {left} bytes of request {number}, which is not what is missing")
         (self._incoming, rest), session.partial = session.partial, None
-        self._incoming.deliver = self._carrier.send
+        self._incoming.deliver = self.carrier.send
         return rest
 
     def end(self) -> None:

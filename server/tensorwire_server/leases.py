@@ -8,11 +8,17 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 
+def session_grace(seconds: float) -> float:
+    """A client's last renewal is a little before an outage, and it takes a while to reconnect after one."""
+    return min(seconds * 2 / 3, 20)
+
+
 class Leases(Generic[Item]):
     """Items under keys that cannot be guessed, and that no other boot of the server reuses."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, grace: float = 0) -> None:
         self.seconds = seconds
+        self._grace = grace
         self._items: dict[str, tuple[Item, float]] = {}
 
     def __len__(self) -> int:
@@ -49,6 +55,6 @@ class Leases(Generic[Item]):
         for key, (item, renewed) in list(self._items.items()):
             if in_use(item):
                 self._items[key] = item, now
-            elif now - renewed > self.seconds:
+            elif now - renewed > self.seconds + self._grace:
                 expired.append(self._items.pop(key)[0])
         return expired

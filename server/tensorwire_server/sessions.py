@@ -1,5 +1,6 @@
 """An SDK client's handles and its numbered requests, whichever carrier brings them."""
 
+import contextlib
 import secrets
 import time
 from collections import deque
@@ -13,10 +14,12 @@ from tensorwire_schemas.errors import (
     DeviceError,
     LimitError,
     MessageError,
+    OutOfMemoryError,
     SessionError,
     TensorwireError,
     UnknownHandleError,
 )
+from tensorwire_schemas.graph import Graph
 from tensorwire_schemas.limits import MAX_QUEUED_BYTES, MAX_SDK_HANDLES, MAX_UNACKNOWLEDGED
 from tensorwire_schemas.messages import (
     AnyRequest,
@@ -92,6 +95,18 @@ def _types(operands: Sequence[OperandType]) -> list[Spec | str]:
     return [operand if isinstance(operand, str) else Spec(*operand) for operand in operands]
 
 
+def _writes(request: Run) -> dict[int, int]:
+    """For each new handle that stands for an array after its `update`s, the handle that the array had before."""
+    with contextlib.suppress(TensorwireError):
+        graph = Graph.decode(request.graph)
+        olds = dict(zip([i for i, node in enumerate(graph.nodes) if node.op == "handle"], request.handles))
+        for i, (op, inputs, _) in enumerate(graph.nodes):
+            if op == "update" and inputs and inputs[0] in olds:
+                olds[i] = olds[inputs[0]]
+        return {new: olds[i] for new, i in zip(request.new, graph.keep) if i in olds}
+    return {}
+
+
 class Session:
     """Requests are numbered from 1 and run once each, in order. A reply is kept until it is acknowledged."""
 
@@ -125,7 +140,7 @@ class Session:
         self._share = tenant.executor.client()
         self.cancelled = 0
         """Requests up to this number stop as soon as they safely can."""
-        self._unwanted = 0
+        self._unwanted = self._freed_early = self._ran = 0
 
     def _abandoned(self) -> bool:
         return self.closed or self._waiting[0].number <= self.cancelled
@@ -174,6 +189,18 @@ class Session:
         answers = self._answers
         while answers and (oldest := next(iter(answers))) <= ack:
             del answers[oldest]
+
+    def allocate(self, spec: Spec, number: int, request: Run) -> Tensor:
+        """For an upload. If memory is short and nothing is ahead of it, what it frees and does not read goes first."""
+        try:
+            return self.tenant.pool.allocate(spec, spec.nbytes)
+        except OutOfMemoryError:
+            if self._waiting or number != self.expected or number == self._freed_early:
+                raise
+        self._freed_early = number
+        for handle in set(request.free).difference(request.handles):
+            self._handles.pop(handle, None)
+        return self.tenant.pool.allocate(spec, spec.nbytes)
 
     def accept(self, incoming: Incoming) -> None:
         number = incoming.number
@@ -249,10 +276,12 @@ class Session:
             raise request.at(None)
         reply: Reply = {}
         fetched: Sequence[Tensor] = ()
+        started = False
         try:
             if adding := 1 if type(request) is Load else len(getattr(request, "new", ())):
                 self._check_room(adding)
             if type(request) is Run:
+                started = True
                 fetched = yield from self._run(request, incoming, reply)
             else:
                 reply["value"] = yield from self._manage(request)
@@ -260,12 +289,24 @@ class Session:
             raise
         except TensorwireError as error:
             reply["error"] = error.to_problem()
+            # Programs run in steps, and may have overwritten a target by now.
+            if type(request) is Run and not (started and request.programs) and incoming.number != self._ran:
+                yield from self._keep_targets(request, error.at(None))
         finally:
             for handle in request.free:
                 self._handles.pop(handle, None)
             if self.programs:
                 self.programs.drop(request.free)
         return Answer(incoming.number, reply, fetched, self.tenant.pool)
+
+    def _keep_targets(self, request: Run, error: TensorwireError) -> Job[None]:
+        """An array that a refused request writes to raises once, and keeps its value."""
+        yield None
+        dying = set(request.free)
+        for new, old in _writes(request).items():
+            if old in dying and (tensor := self._tensor(old)).block is not None:
+                dying.remove(old)
+                self._handles[new] = Tensor(tensor.spec, tensor.block, tensor.active_failure() or Failure(error))
 
     def _call(self, request: Work, uploads: list[Tensor], free: Sequence[int], number: int | None) -> Call:
         handles = request.handles
@@ -291,6 +332,7 @@ class Session:
             self._handles.update(dict.fromkeys(new, failed(error.at(None))))
             raise
         self._handles.update(zip(new, outcome.kept))
+        self._ran = incoming.number
         if outcome.failed:
             reply["failed"] = list(outcome.failed)
         for tensor in (*outcome.checked, *outcome.fetched):

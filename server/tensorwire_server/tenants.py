@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from .disk import DEFAULT_DISK_LIMIT, Disk
 from .engine import Engine
 from .executor import Lane
-from .leases import Leases
+from .leases import Leases, session_grace
 from .memory import Pool, Tensor
 from .names import Names, ProgramFiles
 from .programs import Programs
@@ -31,7 +31,7 @@ class Tenant:
         self.names: Names = Names(self, lambda tenant: tenant.names)
         files = ProgramFiles(self, lambda tenant: tenant.programs.files)
         self.programs: Programs = Programs(self.runner, self.names, files)
-        self.sessions: Leases[Session] = Leases(settings.lease_seconds)
+        self.sessions: Leases[Session] = Leases(settings.lease_seconds, session_grace(settings.lease_seconds))
         self.handles: Leases[Tensor] = Leases(settings.lease_seconds)
         """The tensors that REST callers hold."""
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
@@ -18,16 +18,30 @@ from .stream import ABORT
 
 
 class Post(Response):
-    """It reads a request's message, and is then the response to that request."""
+    """It reads a message from one request, or in pieces from several, and is then the response to the last."""
 
-    def __init__(self, session: Session, request: Request) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self._abort = request.scope["extensions"][ABORT]["call"]
+        self._abort: Callable[[], None] | None = None
+        """None between pieces, when it has no connection."""
+        self._prefix, self._received = b"", 0
         self._intake = Intake(session, self)
         self._outbox: deque[Iterable[Chunk]] = deque()
         self._chunks: Iterator[Chunk] = iter(())
         self._woken = asyncio.Event()
+
+    @classmethod
+    def at(cls, session: Session, start: int) -> "Post":
+        """The one that takes a message's bytes from `start` on. A session has one unfinished message at most."""
+        for post in [intake.carrier for intake in session.connections]:
+            if isinstance(post, cls) and post._abort is None:
+                if post._received == start:
+                    return post
+                post.hang_up()
+        if start:
+            raise MessageError(f"got a piece that starts at byte {start}, which is not where the last one ended")
+        return cls(session)
 
     def send(self, message: Iterable[Chunk]) -> None:
         if self._intake.open and not (message is HEARTBEAT and self._outbox):
@@ -36,7 +50,8 @@ class Post(Response):
 
     def hang_up(self) -> None:
         self._end()
-        self._abort()
+        if self._abort is not None:
+            self._abort()
 
     def _end(self, *_: object) -> None:
         self._intake.close()
@@ -44,8 +59,9 @@ class Post(Response):
         self._chunks = iter(())
         self._woken.set()
 
-    async def read(self, request: Request) -> None:
-        intake, prefix, received = self._intake, b"", 0
+    async def read(self, request: Request, is_piece: bool) -> Response:
+        intake, prefix, received = self._intake, self._prefix, self._received
+        self._abort = request.scope["extensions"][ABORT]["call"]
         try:
             async for chunk in request.stream():
                 if not intake.open:
@@ -56,11 +72,15 @@ class Post(Response):
                     raise MessageError("the body goes on after the end of its message")
                 intake.decoder.feed(chunk)
                 intake.heard()
+            if is_piece and intake.decoder.midway:
+                self._abort, self._prefix, self._received = None, prefix, received
+                return Response(status_code=204)
             if intake.decoder.midway or not received:
                 raise MessageError(f"the message is truncated: the body ends after {received} bytes")
         except BaseException:
             self._end()
             raise
+        return self
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         gone = asyncio.ensure_future(receive())

@@ -91,8 +91,11 @@ async def open_stream(session: str, tenant: Authorized, attempt: int = 0) -> Non
     responses=gives(None, MESSAGE_MEDIA_TYPE),
     openapi_extra=takes(None, MESSAGE_MEDIA_TYPE),
 )
-async def exchange(session: str, request: Request, tenant: Authorized, attempt: int = 0) -> Response:
-    """Takes one message, and answers with its reply, after heartbeats if that takes long."""
-    post = Post(_session(tenant, session, attempt), request)
-    await post.read(request)
-    return post
+async def exchange(
+    session: str, request: Request, tenant: Authorized, attempt: int = 0, start: int | None = None
+) -> Response:
+    """Takes one message, and answers with its reply, after heartbeats if that takes long.
+
+    With `start`, the body is the piece of a message that begins at that byte. Each piece but the last gets 204.
+    """
+    return await Post.at(_session(tenant, session, attempt), start or 0).read(request, start is not None)
