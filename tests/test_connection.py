@@ -261,3 +261,8 @@ def test_an_embedded_server_that_cannot_start_says_why(monkeypatch):
     monkeypatch.setenv("TENSORWIRE_DEVICE", "cuda:99")
     with pytest.raises(ConnectionError, match=r"did not start: .*(GPU|CuPy)"):
         tw.connect()
+
+
+def test_an_unknown_op_is_named_with_both_versions(dev):
+    with pytest.raises(tw.UnknownOpError, match=f"{tw.__version__} has no op 'newer'.* client is .*{tw.__version__}"):
+        dev.call("newer", tw.ones(1))

@@ -11,9 +11,10 @@ from typing import Any
 
 import httpx
 
+from tensorwire_schemas import __version__
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import NAMES, Array
-from tensorwire_schemas.errors import OutOfMemoryError, SessionError, TensorwireError, from_problem
+from tensorwire_schemas.errors import OutOfMemoryError, SessionError, TensorwireError, UnknownOpError, from_problem
 from tensorwire_schemas.messages import Welcome, parse_request
 
 from ._background import Background
@@ -213,6 +214,8 @@ class Link:
                 del self._failure_lines[next(iter(self._failure_lines))]
 
     def _located(self, error: TensorwireError) -> TensorwireError:
+        if isinstance(error, UnknownOpError):
+            return UnknownOpError(f"the server's {error}. This client is tensorwire {__version__}.", node=error.node)
         if error.node is not None and (line := self._failure_lines.get((error.request or 0, error.node))):
             return type(error)(f"{error} (the op was called at {line})", node=error.node, request=error.request)
         return error
