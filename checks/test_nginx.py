@@ -117,7 +117,14 @@ def test_a_pause_longer_than_nginxs_timeout_loses_nothing(nginx, carrier):
         assert (x + 1).tolist() == [1, 2, 3]
 
 
-def test_nginxs_own_refusals_are_readable(nginx):
+def test_a_large_upload_passes_nginxs_default_limit_on_bodies(nginx):
     url = nginx("post", edits={"client_max_body_size 0;": "", "proxy_request_buffering off;": ""})
+    with tw.connect(url, token=TOKEN):
+        assert int(tw.asarray(np.arange(1 << 20)).sum()) == sum(range(1 << 20))
+
+
+def test_nginxs_own_refusals_are_readable(nginx):
+    edits = {"client_max_body_size 0;": "client_max_body_size 1k;", "proxy_request_buffering off;": ""}
+    url = nginx("post", edits=edits)
     with tw.connect(url, token=TOKEN), pytest.raises(tw.TransportError, match=r"413 .*proxy"):
         tw.asarray(np.zeros(2 << 20, np.uint8)).numpy()
