@@ -94,4 +94,4 @@ def test_a_soak_gives_right_results_and_leaves_nothing_behind(tmp_path):
         after = soak(SECONDS, 4)
     assert after[0] <= threads
     assert after[1] <= files
-    assert after[2] <= memory + 160  # each tenant has a cache of plans, which may still have been filling
+    assert after[2] <= memory + 64  # MiB; the bounded caches may still have been filling

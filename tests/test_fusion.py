@@ -265,8 +265,15 @@ def test_a_long_library_product_runs_in_pieces(backend, shapes, require):
 def test_a_thousand_lengths_leave_the_caches_bounded():
     engine = Engine(Pool(CpuBackend(2), 1 << 30), "compiled")
     engine.plans = Cache(2000)
-    for size in range(2, 1002):
+    for size in np.arange(2, 1002).repeat(2).tolist():
         graph = encode_graph([("iota", (), {"size": size}), ("sum", (0,))], fetch=[1])
         assert engine.pool.download(*finish(engine.run(Call(graph, [], 0, [], 0))).fetched) == size * (size - 1) // 2
     assert 10 < len(engine.plans) < 100
     assert len(engine.compiler.kernels) == 1
+
+
+def test_shapes_that_come_once_do_not_push_out_a_plan_that_recurs():
+    engine = Engine(Pool(CpuBackend(2), 1 << 30), "compiled")
+    for size in (2, 2, *range(3, 500)):
+        finish(engine.run(Call(encode_graph([("iota", (), {"size": size})], fetch=[0]), [], 0, [], 0)))
+    assert len(engine.plans) == 1

@@ -26,6 +26,7 @@ Execution = Literal["auto", "reference", "compiled"]
 _SMALL_GRAPH_BYTES = 1 << 14
 _SMALL_VALUE = 1 << 14
 _SMALL_GRAPH = 1 << 20
+_ONCE_WEIGHT = 10_000
 _FREE_OPS = frozenset({"input", "scalar", "const", "view", "empty"})
 
 NOTHING = Spec(BOOL, (0,))
@@ -61,7 +62,7 @@ class Outcome:
 class _Checked:
     """What is known of a valid graph on inputs of given types."""
 
-    __slots__ = ("bounds", "expansion", "fetched", "kept", "plan", "seconds", "steady")
+    __slots__ = ("bounds", "expansion", "fetched", "kept", "plan", "seconds", "steady", "weight")
 
     def __init__(self, graph: Graph, expansion: Expansion) -> None:
         self.expansion = expansion
@@ -71,6 +72,7 @@ class _Checked:
         self.plan: Plan | None = None
         self.steady = all([value.op != "kernel" for value in expansion.trace.values])
         """Whether one run takes about as long as another. A custom kernel's loops may depend on its data."""
+        self.weight = 0
         self.seconds = math.inf
         """How long the plan's last run took."""
 
@@ -103,6 +105,8 @@ class Engine:
         self.stopped = stopped
         self.launched = self.compiled = 0
         self.plans: Cache[_Checked] = Cache(200_000)
+        self._once: Cache[_Checked] = Cache(_ONCE_WEIGHT)
+        """Plans that have not recurred yet. A stream of new shapes stays small here, and pushes no others out."""
         self._seen: Cache[bool] = Cache(4096)
 
     def run(self, call: Call) -> Job[Outcome]:
@@ -126,14 +130,19 @@ class Engine:
             key = call.graph, call.handles, *specs, *donated
             checked = self.plans.get(key)
             if checked is None:
-                checked = yield from self._check(call)
+                checked = self._once.get(key) or (yield from self._check(call))
+                if checked.plan is not None:
+                    self.plans.put(key, checked, checked.weight)
             checked.admit(call)
             try:
                 if checked.plan is None and self._compiles(key, checked):
                     yield None
                     checked.plan = yield from self._plan(checked.expansion, donated, stopped)
                     self.compiled += checked.plan.compiled
-                    self.plans.put(key, checked, len(checked.expansion.trace.values) + len(call.graph) // 64 + 32)
+                    checked.weight = len(checked.expansion.trace.values) + len(call.graph) // 64 + 32
+                    lasting = self._seen.get(hash(key)) or checked.weight > _ONCE_WEIGHT // 4
+                    (self.plans if lasting else self._once).put(key, checked, checked.weight)
+                    self._seen.put(hash(key), True)
                 plan = checked.plan
                 if plan is None:
                     outputs = yield from self._interpret(checked.expansion, call)

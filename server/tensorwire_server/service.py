@@ -17,6 +17,7 @@ from .memory import Heap, Pool
 from .residents import Residents
 from .settings import Settings
 from .tenants import Tenant
+from .tidying import Tidying
 from .tokens import OWNER, Tokens
 
 
@@ -52,6 +53,7 @@ class Service:
         self._tokens = None if data_dir is None else Tokens(data_dir)
         self._token = token.encode()
         self._stop = stop
+        self._tidying = Tidying()
         for folder in data_dir.glob("tenants/*/") if data_dir else ():
             self._tenant(folder.name)  # what it has published is there before it connects
         self._sweep()
@@ -88,3 +90,4 @@ class Service:
             tenant.sweep()
         if not self.executor.jobs:  # freeing a GPU's memory waits for its kernels
             self.heap.sweep()
+            self._tidying.look()
