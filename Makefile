@@ -37,6 +37,7 @@ lint: $(READY)/lint
 	$(BIN)/mypy
 
 test-gpu: $(READY)/cuda13 $(READY)/test
+	$(BIN)/python -m pytest checks/test_cublas.py
 	$(BIN)/tensorwire doctor --device cuda:0
 	$(BIN)/python -m pytest --gpu $(ARGS)
 

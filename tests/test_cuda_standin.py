@@ -7,7 +7,6 @@ import inspect
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +19,6 @@ from tensorwire_schemas.kernel import MATH, Kernel
 from tensorwire_schemas.layout import Layout
 from tensorwire_server import doctor
 from tensorwire_server.backends.commands import Frame, Grid, Launch, Place, Product, Region, Word
-from tensorwire_server.backends.cuda.cublas import SIGNATURES
 from tensorwire_server.backends.cuda.render import render
 from tensorwire_server.compiler.builder import Builder, Term
 
@@ -373,19 +371,3 @@ def test_the_driver_has_every_call_that_the_fake_offers(require):
     for field in dataclasses.fields(fake.CUDA_KERNEL_NODE_PARAMS):
         setattr(parameters, field.name, 4096)
         assert int(getattr(parameters, field.name)) == 4096
-
-
-def test_the_cublas_signatures_are_those_of_its_header(nvrtc):
-    header = Path(nvrtc.find_nvidia_header_directory("cudart"), "cublas_api.h")
-    if not header.exists():
-        pytest.skip("cuBLAS is not installed")
-    text = header.read_text()
-
-    def kind(parameter):
-        if re.search(r"\*|cublasHandle_t|cudaStream_t", parameter):
-            return ctypes.c_void_p
-        return ctypes.c_size_t if "size_t" in parameter else ctypes.c_longlong if "long" in parameter else ctypes.c_int
-
-    for name, argtypes in SIGNATURES.items():
-        parameters = re.search(rf"CUBLASWINAPI\s+{name}\((.*?)\);", text, re.DOTALL)[1]
-        assert [kind(parameter) for parameter in parameters.split(",")] == argtypes, name
