@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # A file in here stands for a finished set-up step.
 READY := $(VENV)/.ready
-GROUPS := lint test models bench packaging containers slow
+GROUPS := lint test libraries models bench packaging containers slow
 
 .PHONY: help demo test lint test-gpu test-models test-install test-containers test-slow bench clean
 .NOTPARALLEL:

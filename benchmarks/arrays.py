@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorwire as tw
 
-from .array_cases import CASES
+from .cases import CASES
 from .expressions import SIDES, Case, bind, check_results, peer_call, results
 from .peers.local import require_torch
 from .report import Row

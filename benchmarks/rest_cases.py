@@ -3,7 +3,7 @@
 from tensorwire import Kernel
 from tensorwire.ssa import Binary, Const, DefineGlobal, Load, Special, Store
 
-from . import array_cases
+from . import cases
 from .expressions import SIDES, Case
 
 _DOUBLE = [
@@ -34,4 +34,4 @@ _OWN = {
     "xp.bundle(x, y)": "np.concat([x, y], None)", "xp.kernel(row, row, **doubling)": "row * 2",
 }  # fmt: skip
 
-CASES = [*array_cases.OPS, *(Case(*pair) for pair in _OWN.items())]
+CASES = [*cases.OPS, *(Case(*pair) for pair in _OWN.items())]

@@ -21,7 +21,8 @@ from tensorwire_schemas.host import TensorBuffer, TensorView
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.errors import (
     ArgumentError, AuthenticationError, AxisError, CancelledError, DescriptorError, DeviceError, DTypeError,
-    ForbiddenError, GraphError, IndexingError, KernelError, LimitError, MessageError, OutOfMemoryError, RangeError,
+    ForbiddenError, GraphError, IndexingError, KernelError, LimitError, LinAlgError, MessageError,
+    OutOfMemoryError, RangeError,
     SessionError, ShapeError, StorageError, TensorwireError, TimeLimitError, TlsError, TracingError, TransportError,
     UnavailableError, UnknownHandleError, UnknownNameError, UnknownOpError, UnsupportedError, VersionError,
 )  # fmt: skip
@@ -89,7 +90,8 @@ __all__ = [
     "DTypeError", "DataType", "DataTypeCode", "DataTypeMismatch", "DescriptorError", "Device", "DeviceError",
     "DeviceKind", "DeviceNotHostAccessible", "ErasedTensor", "Explanation", "ForbiddenError", "GgmlBlock", "GraphError",
     "IO", "IndexingError", "InvalidDataType", "Jitted", "Kernel", "KernelError", "KernelFunction", "LaunchConfig",
-    "Layout", "LayoutOverflow", "LazyBuffer", "LimitError", "Line", "LoopResult", "MemoryOrder", "MessageError", "Mx",
+    "Layout", "LayoutOverflow", "LazyBuffer", "LimitError", "LinAlgError", "Line",
+    "LoopResult", "MemoryOrder", "MessageError", "Mx",
     "Op", "OutOfMemoryError", "Output", "OutputView", "Ownership", "ParamsConv1D", "ParamsConv2D",
     "ParamsConvTranspose1D", "ParamsConvTranspose2D", "Program", "RangeError", "RankMismatch", "ReduceOp", "SType",
     "SessionError", "ShapeError", "Stats", "Storage", "StorageError", "StorageOutOfBounds", "TensorBuffer",
@@ -111,3 +113,27 @@ __all__ = [
     "take", "tan", "tanh", "top_k", "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unstack", "var",
     "where", "zeros", "zeros_like",
 ]  # fmt: skip
+from . import _exports_standard  # noqa: E402
+from ._exports_standard import *  # noqa: E402, F403
+
+__all__ += _exports_standard.__all__
+from . import _exports_ordering  # noqa: E402
+from ._exports_ordering import *  # noqa: E402, F403
+
+__all__ += _exports_ordering.__all__
+from . import _exports_linalg  # noqa: E402
+from ._exports_linalg import *  # noqa: E402, F403
+
+__all__ += _exports_linalg.__all__
+from . import _exports_numpy  # noqa: E402
+from ._exports_numpy import *  # noqa: E402, F403
+
+__all__ += _exports_numpy.__all__
+from . import _exports_extras  # noqa: E402
+from ._exports_extras import *  # noqa: E402, F403
+
+__all__ += _exports_extras.__all__
+from . import _exports_peers  # noqa: E402
+from ._exports_peers import *  # noqa: E402, F403
+
+__all__ += _exports_peers.__all__

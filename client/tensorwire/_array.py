@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, Array, DType
 from tensorwire_schemas.enums import MemoryOrder
-from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError
+from tensorwire_schemas.errors import DTypeError, ShapeError
 from tensorwire_schemas.layout import Layout, Shape
 
-from . import _elementwise, _indexing, _manipulation, _reading, _record, _reductions, _ug
+from . import _elementwise, _host, _indexing, _manipulation, _moving, _printing, _reading, _record, _reductions, _ug
 from ._arguments import Axes
 from ._tracers import TRACING, tracing_tape
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "LazyBuffer | ArrayLike"
 
-_PRINTED = 1000
 _KINDS = ({BOOL}, UNSIGNED, SIGNED, FLOATS, COMPLEX)
 _GIVE_ARRAYS = frozenset({"value", "full", "copy", "astype", "where", "update", "custom_ip"})
 _OPERANDS = (int, float, complex, list, tuple, np.ndarray, np.generic)
@@ -147,10 +146,9 @@ class LazyBuffer:
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ArgumentError("a remote array cannot be read without a copy")
-        return np.asarray(self.numpy(), dtype)
+    __array__, __dlpack__, __dlpack_device__ = _host.to_numpy, _host.to_dlpack, _host.dlpack_device
+    __repr__ = _printing.represent
+    to_device, __reduce__ = _moving.to_device, _moving.pickled
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         import tensorwire
@@ -185,17 +183,8 @@ class LazyBuffer:
     def __contains__(self, value: Operand) -> bool:
         return bool((self == value).any())
 
-    def __repr__(self) -> str:
-        """Shows the elements of a small array, and downloads nothing of a large one."""
-        if self.size > _PRINTED or type(self._cell) is not _record.Cell or tracing_tape() or self.device._link.ended:
-            return f"LazyBuffer(shape={self.shape}, dtype={self.dtype})"
-        return f"LazyBuffer({np.array2string(self.numpy(), separator=', ', prefix='LazyBuffer(')}, dtype={self.dtype})"
-
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
-
-    def __reduce__(self) -> NoReturn:
-        raise DTypeError("a remote array cannot be pickled; pickle x.numpy(), or store it with device.save()")
 
     def __deepcopy__(self, memo: object) -> "LazyBuffer":
         return self.copy()

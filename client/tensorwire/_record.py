@@ -194,6 +194,12 @@ def apply_bundled(
     return apply(op, operands, params, device), signature.slots
 
 
+def apply_several(op: str, operands: Sequence[Any], params: dict[str, Any]) -> tuple["LazyBuffer", ...]:
+    """`apply` for an op that gives a bundle. Each result is an array of its own."""
+    bundle, slots = apply_bundled(op, operands, params)
+    return tuple([slot(bundle, place).copy() for place in slots or ()])
+
+
 def slot(bundle: "LazyBuffer", place: OutputView) -> "LazyBuffer":
     """A view of one slot of a bundle that fills its cell."""
     return view(bundle, place.in_bundle, place.dtype)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import ValidationError
 
 GENERATED_TOKEN = re.compile(r"(?<![0-9a-f])[0-9a-f]{48}(?![0-9a-f])")
@@ -95,6 +96,12 @@ class RangeError(TensorwireError, OverflowError, ValueError):
 
 class IndexingError(TensorwireError, IndexError):
     code, status = "bad_index", 422
+
+
+class LinAlgError(TensorwireError, np.linalg.LinAlgError):
+    """A matrix is singular or not positive definite, or an iteration did not converge."""
+
+    code, status = "bad_matrix", 422
 
 
 class DescriptorError(TensorwireError, ValueError):

@@ -17,6 +17,7 @@ a `view`, dense and row-major. The primitives, with their params:
                                        axis, inner). It skips an index out of range, and runs after `check`
     kernel base operands... (call)     the base, after a custom kernel has written to it
     sort x, argsort x                  ascending and stable, along the last axis
+    library operands... (call)         the results of a routine that NumPy or CuPy runs, side by side
     take x indices (axis)              indices must be in range
     bounded x (low, high, kind)        x; an element out of range fails the request
     reduce x (op, axes)                the axes are dropped

@@ -10,6 +10,7 @@ from tensorwire_schemas.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, 
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.trace import Value
 
+from . import routines
 from .failures import Errors, Faults, fault
 
 _REDUCERS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -108,6 +109,13 @@ def _step(value: Value, arrays: dict[Value, Array], scalars: Sequence[float], fa
             (combine, layout), (base, indices, values) = value.params, operands[:3]
             result = base.copy()
             _scatter(_strided(result, values.dtype, layout, operands[4:]), indices, values, combine)
+            return result
+        case "library":
+            result = np.zeros(value.shape, value.dtype)
+            try:
+                routines.call(np, value, operands, result)
+            except Faults as error:
+                faults.update(error.errors)
             return result
         case "bounded":
             (x,), (low, high, _) = operands, value.params

@@ -1,25 +1,11 @@
-"""Every op, declared once for both ends. Importing a module here adds its ops to the table."""
+"""Every op, declared once for both ends. Each module here adds its ops to the table."""
 
-from . import (
-    bundles,
-    conventions,
-    convolution,
-    creation,
-    custom,
-    elementwise,
-    indexing,
-    linalg,
-    movement,
-    nn,
-    quantized,
-    reductions,
-    resize,
-    sorting,
-    windows,
-)  # fmt: skip
+import importlib
+import pkgutil
+
 from .table import OPS, Op, Signature, infer, lookup
 
-__all__ = [
-    "OPS", "Op", "Signature", "bundles", "conventions", "convolution", "creation", "custom", "elementwise", "indexing",
-    "infer", "linalg", "lookup", "movement", "nn", "quantized", "reductions", "resize", "sorting", "windows",
-]  # fmt: skip
+__all__ = ["OPS", "Op", "Signature", "infer", "lookup"]
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -14,6 +14,8 @@ _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "m
 
 
 def _op(value: Value) -> str:
+    if value.op == "library":
+        return str(value.params.routine)
     return _REDUCTIONS[value.params[0]] if value.op == "reduce" else value.op
 
 

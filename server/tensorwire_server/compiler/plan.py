@@ -17,6 +17,7 @@ from tensorwire_schemas.kernel import ARITHMETIC
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.trace import Value
 
+from .. import routines
 from ..backends.base import Backend
 from ..backends.commands import Command, Copy, Frame, Grid, Launch, Place, Product, Runner, Word
 from ..failures import Errors, Faults, OverdueError, fault
@@ -122,7 +123,7 @@ class Plan:
 
     def _place(self, value: Value, written: bool = False) -> Place:
         """Where a value lies or, for an update, the part of it that is `written`."""
-        root, offset = self._locate(value.base)
+        root, offset = self._locate(value.base) if value.size else (0, 0)
         shape, strides, start = value.params if written else value.layout
         moved = value.inputs[2:] if written else value.inputs[1:] if value.op == "view" else ()
         dtype = value.inputs[1].dtype if written else value.dtype
@@ -189,10 +190,15 @@ class Plan:
                 return Product(*places)
 
         def step(frame: Frame) -> None:
-            *arrays, out = (backend.array(place.region(frame)) for place in places)
+            *arrays, out = (
+                backend.array(at.region(frame)) if at.layout.size else backend.xp.empty(at.layout.shape, at.dtype)
+                for at in places
+            )
             try:
                 with np.errstate(all="ignore"):
-                    if value.op in ARITHMETIC:  # of complex numbers, which need no temporary this way
+                    if value.op == "library":
+                        routines.call(backend.xp, value, arrays, out)
+                    elif value.op in ARITHMETIC:  # of complex numbers, which need no temporary this way
                         getattr(backend.xp, value.op)(*arrays, out=out)
                     else:
                         out[...] = arrays[0] if writes else evaluate(backend.xp, value, arrays).reshape(out.shape)
@@ -300,6 +306,8 @@ def _signed(number: int) -> int:
 def _temporaries(step: Step) -> int:
     """The most that NumPy or CuPy takes for itself: the result, a sort's keys, and operands that it may copy."""
     value = step.root
+    if value.op == "library":
+        return int(value.params.scratch)
     if step.call is not None or value.op == "update" or value.op in ARITHMETIC:
         return 0
     if value.op == "matmul" and value.dtype not in COMPLEX:

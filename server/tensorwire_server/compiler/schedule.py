@@ -71,7 +71,7 @@ def _effects(root: Value, call: KernelCall | None) -> Effects:
         reusable = [] if base is None or operands[1].base is base else [base]
         # The reference may run out of memory for its own temporaries.
         fallible = root.op not in ("matmul", "update")
-        return Effects({operand.base for operand in operands}, {root: reusable}, fallible, _library_work(root))
+        return Effects({x.base for x in operands if x.size}, {root: reusable}, fallible, _library_work(root))
     writes = {}
     for value, walk in call.writes.items():
         if value is root and base is not None:
@@ -83,6 +83,8 @@ def _effects(root: Value, call: KernelCall | None) -> Effects:
 
 
 def _library_work(value: Value) -> int:
+    if value.op == "library":
+        return int(value.params.work)
     if value.op == "matmul":
         return value.size * value.inputs[0].shape[-1] // 8 + sum(operand.size for operand in value.inputs)
     return 16 * max([value.size, *[operand.size for operand in value.inputs]])

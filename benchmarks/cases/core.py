@@ -1,11 +1,11 @@
-"""Each array function, and its equivalent in NumPy or torch. expressions.py makes the inputs.
+"""Arithmetic, reductions, movement, indexing and the neural-network functions.
 
 A view or a copy costs nothing until it is used, on one side or both, so those cases go on to add 1.
 """
 
 import re
 
-from .expressions import Case
+from ..expressions import Case
 
 
 def _same(*lines: str) -> list[Case]:
