@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from standin import fake_cupy, fake_driver, open_standin, toolchain
+from standin import fake_arrays, fake_cupy, fake_driver, open_standin, toolchain
 from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, INT64
 from tensorwire_schemas.errors import DeviceError
 from tensorwire_schemas.kernel import MATH, Kernel
@@ -311,12 +311,12 @@ def real_parameters(function):
 
 def offered(fake, real, path):
     """Each function of the fake, with the real one of the same name."""
-    for name in [name for name in vars(fake) if not name.startswith("_")]:
+    for name in [name for name in getattr(fake, "_own", vars(fake)) if not name.startswith("_")]:
         assert hasattr(real, name), f"{path}.{name} is not in CuPy"
         mine, theirs = getattr(fake, name), getattr(real, name)
-        if isinstance(mine, SimpleNamespace):
+        if isinstance(mine, SimpleNamespace | fake_arrays.Namespace):
             yield from offered(mine, theirs, f"{path}.{name}")
-        elif name not in fake_cupy.ARRAY_FUNCTIONS and not name.endswith("Error"):
+        elif not name.endswith("Error"):
             yield f"{path}.{name}", mine, theirs
 
 
@@ -335,6 +335,30 @@ def test_cupy_has_every_call_that_the_fake_offers(cupy):
     assert hasattr(cupy.cuda.Function, "ptr")
     assert cupy.cuda.runtime.CUDARuntimeError(2).status == 2
     assert "cudaErrorMemoryAllocation" in str(cupy.cuda.runtime.CUDARuntimeError(2))
+
+
+@pytest.mark.parametrize("module", ["cupy", "cupy.linalg", "cupy.fft"])
+def test_the_fake_has_the_array_functions_of_cupy_and_no_others(cupy, module):
+    real, numpy = importlib.import_module(module), importlib.import_module(module.replace("cupy", "numpy"))
+    fake, compared = fake_arrays.Namespace(module, numpy), 0
+    for name in [name for name in numpy.__all__ if not name.startswith("_") and callable(getattr(numpy, name))]:
+        assert hasattr(fake, name) == (name in vars(real)), name
+        if hasattr(fake, name) and (read := fake_arrays.signature(module, name)) is not None:
+            mine, theirs = (
+                [(p.name, p.kind, p.default is p.empty) for p in each.parameters.values()]
+                for each in (read, inspect.signature(getattr(real, name)))
+            )
+            assert mine == theirs, name
+            compared += 1
+    assert compared > 15
+
+
+def test_the_fake_refuses_parameters_that_only_numpy_has():
+    fake, x = fake_arrays.Namespace(), np.ones(2)
+    assert fake.fft.fft(x, norm="forward").tolist() == [1, 0]
+    for call in lambda: fake.fft.fft(x, out=x.astype(complex)), lambda: fake.add(x, x, out=x, where=True):
+        with pytest.raises(TypeError):
+            call()
 
 
 def test_cupy_makes_the_same_views_of_memory(cupy):

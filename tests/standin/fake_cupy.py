@@ -20,17 +20,10 @@ import numpy as np
 from tensorwire_schemas.dtypes import FLOAT8
 
 from . import toolchain
+from .fake_arrays import Namespace
 
 NAME = "CPU stand-in for CUDA (not a GPU)"
 MEMORY_BYTES = 4 << 30
-
-ARRAY_FUNCTIONS = (
-    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "cos", "cosh", "divide", "equal", "exp",
-    "expm1", "log", "log10", "log1p", "log2", "matmul", "multiply", "negative", "not_equal", "pow", "prod",
-    "sin", "sinh", "sqrt", "subtract", "sum", "take", "tan", "tanh", "where",
-    "less", "less_equal", "max", "maximum", "min", "minimum", "sort", "argsort",
-)  # fmt: skip
-"""What the reference asks of CuPy. NumPy does the work."""
 
 _ALIGNMENT = 256
 _mprotect = ctypes.CDLL(None).mprotect
@@ -331,9 +324,7 @@ def create(context):
         driver=SimpleNamespace(CUDADriverError=CUDADriverError),
         runtime=runtime,
     )
-    functions = {name: getattr(np, name) for name in ARRAY_FUNCTIONS}
-    cupy = SimpleNamespace(__version__="stand-in", cuda=cuda, ndarray=ndarray, **functions)
-    cupy.get_default_memory_pool = MemoryPool
+    cupy = Namespace(__version__="stand-in", cuda=cuda, ndarray=ndarray, get_default_memory_pool=MemoryPool)
 
     def enqueue(ptr, work, job, size, workspace):
         """cuBLAS would capture an allocation for want of a workspace. This refuses instead."""
