@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.dtypes import FLOAT64, INT64
-from tensorwire_schemas.errors import ArgumentError
+from tensorwire_schemas.dtypes import COMPLEX, FLOAT64, FLOATS, INT64
+from tensorwire_schemas.errors import ArgumentError, ShapeError, quoted
+from tensorwire_schemas.layout import Layout
+from tensorwire_schemas.limits import MAX_RANK
 
 from . import _record
 from ._arguments import Axes, dtype_name, host_array, integer, integers, numpy_dtype, optional_integer
 from ._array import LazyBuffer, Operand
+from ._data_types import result_type
 from ._device import Device, default_device
+from ._manipulation import broadcast_arrays, broadcast_to, moveaxis, read_only, stack, together
 from ._tracers import TRACING, assume, is_traced, tracing_tape
 
 
@@ -24,6 +29,7 @@ def asarray(
     """An array on a device, with the present contents of `obj`: anything that NumPy takes, or a TensorBuffer.
 
     A large array has reached the server when this returns. One on another device travels through this client.
+    Remote arrays inside lists are stacked where they are.
     """
     target = None if dtype is None else numpy_dtype(dtype)
     tape = tracing_tape() if TRACING else None
@@ -36,13 +42,36 @@ def asarray(
         raise ArgumentError("this array cannot be made without a copy")
     if here:
         return _record.apply("astype", (obj,), {"dtype": dtype_name(obj.dtype if target is None else target)})
+    if (inner := _first_array(obj)) is not None:
+        return stack([asarray(item, target, device=device or inner.device) for item in obj])
     return _record.from_host(obj, target, device or (default_device() if tape is None else tape.root.device))
+
+
+def _first_array(obj: object) -> LazyBuffer | None:
+    """The first remote array in nested lists, if there is one."""
+    level = obj if isinstance(obj, list | tuple) else ()
+    for _ in range(MAX_RANK):
+        kinds = set(map(type, level))
+        if LazyBuffer in kinds:
+            return next(item for item in level if type(item) is LazyBuffer)
+        if kinds.isdisjoint((list, tuple)):
+            break
+        rows = {id(item): item for item in level if type(item) in (list, tuple)}  # a list may hold itself
+        level = list(itertools.chain.from_iterable(rows.values()))
+    return None
+
+
+def array(obj: Any, /, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
+    """`asarray`, but never the same array as `obj`."""
+    return asarray(obj, dtype, device=device, copy=True)
 
 
 def full(
     shape: Axes, fill_value: Operand, dtype: DTypeLike | None = None, *, device: Device | None = None
 ) -> LazyBuffer:
     """An array with the same value everywhere."""
+    if type(fill_value) is int and dtype is not None and numpy_dtype(dtype) in FLOATS | COMPLEX:
+        fill_value = host_array(fill_value, FLOAT64).item()  # it may not fit in 64 bits
     return _record.apply("full", (fill_value,), {"shape": integers(shape), "dtype": dtype_name(dtype)}, device)
 
 
@@ -57,21 +86,31 @@ def ones(shape: Axes, dtype: DTypeLike | None = None, *, device: Device | None =
 
 
 def full_like(
-    x: Any, /, fill_value: Operand, dtype: DTypeLike | None = None, *, device: Device | None = None
+    x: Any,
+    /,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Axes | None = None,
+    device: Device | None = None,
 ) -> LazyBuffer:
-    """`full`, with the shape, dtype and device of x."""
+    """`full`, by default with the shape, dtype and device of x."""
     device, x = device or _record.common_device([x]), x if type(x) is LazyBuffer else host_array(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+    return full(x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
-def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
-    """`zeros`, with the shape, dtype and device of x."""
-    return full_like(x, 0.0, dtype, device=device)
+def zeros_like(
+    x: Any, /, dtype: DTypeLike | None = None, *, shape: Axes | None = None, device: Device | None = None
+) -> LazyBuffer:
+    """`zeros`, by default with the shape, dtype and device of x."""
+    return full_like(x, 0.0, dtype, shape=shape, device=device)
 
 
-def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
-    """`ones`, with the shape, dtype and device of x."""
-    return full_like(x, 1.0, dtype, device=device)
+def ones_like(
+    x: Any, /, dtype: DTypeLike | None = None, *, shape: Axes | None = None, device: Device | None = None
+) -> LazyBuffer:
+    """`ones`, by default with the shape, dtype and device of x."""
+    return full_like(x, 1.0, dtype, shape=shape, device=device)
 
 
 # Fresh device memory may have held someone else's data, so it is never shown.
@@ -107,23 +146,72 @@ def arange(
     return values.astype(natural if dtype is None else dtype, copy=False)
 
 
+def _evenly(start: Any, stop: Any, num: int, endpoint: bool, device: Device | None) -> tuple[LazyBuffer, Any]:
+    """Evenly spaced numbers along a new first axis, and the step between them."""
+    if start.__class__ in (int, float) and stop.__class__ in (int, float):
+        start, stop, counts = start * 1.0, stop * 1.0, _steps(num, device)
+    else:
+        device = _record.common_device([start, stop], device)
+        ends = [x if isinstance(x, int | float | complex) else asarray(x, device=device) for x in (start, stop)]
+        natural = result_type(*ends, 1.0)
+        start, stop = [asarray(x, natural, device=device) for x in ends]
+        counts = _steps(num, device).astype(natural).reshape((num,) + (1,) * max(start.ndim, stop.ndim))
+    intervals = num - bool(endpoint)
+    step = (stop - start) / max(intervals, 1)
+    values = counts * step + start
+    if endpoint and num > 1:
+        values[-1] = stop
+    return values, step if intervals > 0 else math.nan
+
+
 def linspace(
-    start: float,
-    stop: float,
+    start: Operand,
+    stop: Operand,
     /,
     num: int = 50,
-    *,
     endpoint: bool = True,
+    retstep: bool = False,
     dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Device | None = None,
+) -> Any:
+    """`num` evenly spaced numbers from start to stop; with `retstep`, also the step. Arrays gain an axis."""
+    values, step = _evenly(start, stop, integer(num), endpoint, device)
+    if dtype is not None:
+        whole = numpy_dtype(dtype).kind in "iu"
+        values = (_record.apply("floor", (values,)) if whole else values).astype(dtype, copy=False)
+    values = moveaxis(values, 0, axis)
+    return (values, step) if retstep else values
+
+
+def logspace(
+    start: Operand,
+    stop: Operand,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    base: float = 10.0,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
     device: Device | None = None,
 ) -> LazyBuffer:
-    """`num` evenly spaced numbers from start to stop."""
-    values = _steps(integer(num), device) * (float(stop - start) / max(num - endpoint, 1)) + float(start)
-    if endpoint and num > 1:
-        values[-1] = float(stop)
-    if dtype is not None and numpy_dtype(dtype).kind in "iu":
-        values = _record.apply("floor", (values,))
+    """`base` to the power of `num` evenly spaced numbers from start to stop."""
+    if np.ndim(base):
+        raise ShapeError(f"the base must be one number, not an array of shape {np.shape(base)}")
+    values = _record.apply("pow", (base, linspace(start, stop, num, endpoint, axis=axis, device=device)))
     return values if dtype is None else values.astype(dtype, copy=False)
+
+
+def meshgrid(*arrays: Operand, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[LazyBuffer, ...]:
+    """Coordinates of a grid, an array for each of its axes. "xy" swaps the first two axes, and "ij" does not."""
+    if indexing not in ("xy", "ij"):
+        raise ArgumentError(f"indexing must be 'xy' or 'ij', not {quoted(indexing)}")
+    axes = list(range(len(arrays)))
+    places = [1, 0, *axes[2:]] if indexing == "xy" and len(arrays) > 1 else axes
+    lines = [x.reshape([x.size if axis == place else 1 for axis in axes]) for x, place in zip(together(arrays), places)]
+    return tuple([x.copy() if copy else x for x in (lines if sparse else broadcast_arrays(*lines))])
 
 
 def eye(
@@ -138,6 +226,32 @@ def eye(
     """Ones on the k-th diagonal, and zeros elsewhere."""
     sizes = {"n_rows": integer(n_rows), "n_cols": optional_integer(n_cols), "k": integer(k)}
     return _record.apply("eye", (), {**sizes, "dtype": dtype_name(dtype)}, device)
+
+
+def identity(n: int, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
+    """The square matrix with ones on its diagonal."""
+    return eye(n, dtype=dtype, device=device)
+
+
+def tri(
+    N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, *, device: Device | None = None
+) -> LazyBuffer:
+    """An N by M matrix with ones on and below the k-th diagonal."""
+    return tril(broadcast_to(ones((), dtype, device=device), (N, N if M is None else M)), k)
+
+
+def diag(v: Operand, /, k: int = 0) -> LazyBuffer:
+    """The matrix with a vector on its k-th diagonal; or a read-only view of that diagonal of a matrix."""
+    v, k = _record.as_array(v), integer(k)
+    if v.ndim not in (1, 2):
+        raise ShapeError(f"diag takes a vector or a matrix, not shape {v.shape}")
+    matrix = v if v.ndim == 2 else zeros((v.size + abs(k),) * 2, v.dtype, device=v.device)
+    corner = matrix[max(-k, 0) :, max(k, 0) :].layout()
+    line = Layout((min(corner.shape),), (sum(corner.strides),), corner.offset)
+    if v.ndim == 2:
+        return read_only(matrix, line)
+    _record.write(_record.view(matrix, line), v)
+    return matrix
 
 
 def tril(x: Operand, /, k: int = 0) -> LazyBuffer:

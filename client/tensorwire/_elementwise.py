@@ -11,11 +11,12 @@ from tensorwire_schemas.dtypes import BOOL, FLOATS, INTEGERS, NAMES, integer_ran
 from tensorwire_schemas.ops import OPS
 
 from . import _array, _record
-from ._arguments import numpy_dtype
+from ._arguments import integer, numpy_dtype
 from ._tracers import Scalar, varies
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
+    from ._device import Device
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -33,7 +34,7 @@ def unary(op: str) -> Callable[[Operand], LazyBuffer]:
     return _named(op, function)
 
 
-def _binary(op: str) -> Callable[[Operand, Operand], LazyBuffer]:
+def binary(op: str) -> Callable[[Operand, Operand], LazyBuffer]:
     def function(x1: Operand, x2: Operand, /) -> LazyBuffer:
         return _record.apply(op, (x1, x2))
 
@@ -65,7 +66,6 @@ logical_not = unary("logical_not")
 negative = unary("negative")
 positive = unary("positive")
 reciprocal = unary("reciprocal")
-round = unary("round")
 sign = unary("sign")
 signbit = unary("signbit")
 sin = unary("sin")
@@ -76,33 +76,34 @@ tan = unary("tan")
 tanh = unary("tanh")
 trunc = unary("trunc")
 
-add = _binary("add")
-atan2 = _binary("atan2")
-bitwise_and = _binary("bitwise_and")
-bitwise_left_shift = _binary("bitwise_left_shift")
-bitwise_or = _binary("bitwise_or")
-bitwise_right_shift = _binary("bitwise_right_shift")
-bitwise_xor = _binary("bitwise_xor")
-copysign = _binary("copysign")
-divide = _binary("divide")
-equal = _binary("equal")
-floor_divide = _binary("floor_divide")
-greater = _binary("greater")
-greater_equal = _binary("greater_equal")
-hypot = _binary("hypot")
-less = _binary("less")
-less_equal = _binary("less_equal")
-logaddexp = _binary("logaddexp")
-logical_and = _binary("logical_and")
-logical_or = _binary("logical_or")
-logical_xor = _binary("logical_xor")
-matmul = _binary("matmul")
-maximum = _binary("maximum")
-minimum = _binary("minimum")
-multiply = _binary("multiply")
-not_equal = _binary("not_equal")
-remainder = _binary("remainder")
-subtract = _binary("subtract")
+add = binary("add")
+atan2 = binary("atan2")
+bitwise_and = binary("bitwise_and")
+bitwise_left_shift = binary("bitwise_left_shift")
+bitwise_or = binary("bitwise_or")
+bitwise_right_shift = binary("bitwise_right_shift")
+bitwise_xor = binary("bitwise_xor")
+copysign = binary("copysign")
+divide = binary("divide")
+equal = binary("equal")
+floor_divide = binary("floor_divide")
+greater = binary("greater")
+greater_equal = binary("greater_equal")
+hypot = binary("hypot")
+less = binary("less")
+less_equal = binary("less_equal")
+logaddexp = binary("logaddexp")
+logical_and = binary("logical_and")
+logical_or = binary("logical_or")
+logical_xor = binary("logical_xor")
+matmul = binary("matmul")
+maximum = binary("maximum")
+minimum = binary("minimum")
+multiply = binary("multiply")
+nextafter = binary("nextafter")
+not_equal = binary("not_equal")
+remainder = binary("remainder")
+subtract = binary("subtract")
 
 
 def _kind(x: object) -> type:
@@ -123,6 +124,12 @@ def pow(x1: Operand, x2: Operand, /) -> LazyBuffer:
     return _record.apply("pow", (x1, x2))
 
 
+def round(x: Operand, /, decimals: int = 0) -> LazyBuffer:
+    """The nearest multiple of 10**-decimals, with ties to even. A complex number's parts are rounded apart."""
+    places = integer(decimals)
+    return _record.apply("round", (x,), {"decimals": places} if places else None)
+
+
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> LazyBuffer:
     """x1 where the condition holds, and x2 elsewhere."""
     return _record.apply("where", (condition, x1, x2))
@@ -138,7 +145,9 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
     return result if max is None else minimum(result, max)
 
 
-def astype(x: LazyBuffer, dtype: DTypeLike, /, *, copy: bool = True) -> LazyBuffer:
+def astype(x: LazyBuffer, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None) -> LazyBuffer:
     """Converts to another dtype. Floats become integers by truncation, saturating, with NaN as 0."""
     x, target = _record.as_array(x), numpy_dtype(dtype)
+    if device is not None and device is not x.device:
+        return astype(x, target, copy=False).to_device(device)
     return x if not copy and x.dtype == target else _record.apply("astype", (x,), {"dtype": NAMES[target]})

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from tensorwire_schemas import layout as layouts
 from tensorwire_schemas.errors import ArgumentError, AxisError, ShapeError
-from tensorwire_schemas.layout import Layout, normalize_axes, normalize_axis, resolve_shape
+from tensorwire_schemas.layout import Layout, Shape, normalize_axes, normalize_axis, resolve_shape
 
-from . import _record
+from . import _array, _record
 from ._arguments import Axes, integer, integers, optional_axes, optional_integer
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ def permute_dims(x: Operand, /, axes: Sequence[int]) -> LazyBuffer:
     return _record.view(x, x.layout().permute(integers(axes)))
 
 
-def swapaxes(x: Operand, axis1: int, axis2: int, /) -> LazyBuffer:
+def swapaxes(x: Operand, /, axis1: int, axis2: int) -> LazyBuffer:
     """A view with two axes swapped."""
     x = _record.as_array(x)
     order = list(range(x.ndim))
@@ -49,7 +51,7 @@ def matrix_transpose(x: Operand, /) -> LazyBuffer:
     return swapaxes(x, -1, -2)
 
 
-def moveaxis(x: Operand, source: Axes, destination: Axes, /) -> LazyBuffer:
+def moveaxis(x: Operand, /, source: Axes, destination: Axes) -> LazyBuffer:
     """A view with some axes moved, and the rest in their order."""
     x = _record.as_array(x)
     sources, places = normalize_axes(integers(source), x.ndim), normalize_axes(integers(destination), x.ndim)
@@ -64,9 +66,37 @@ def moveaxis(x: Operand, source: Axes, destination: Axes, /) -> LazyBuffer:
 def broadcast_to(x: Operand, /, shape: Axes) -> LazyBuffer:
     """A view that repeats x to fill a shape. It cannot be written to."""
     x = _record.as_array(x)
-    result = _record.view(x, x.layout().broadcast(integers(shape)))
+    return read_only(x, x.layout().broadcast(integers(shape)))
+
+
+def read_only(x: LazyBuffer, layout: Layout) -> LazyBuffer:
+    result = _record.view(x, layout)
     result._frozen = True
     return result
+
+
+def broadcast_shapes(*shapes: Axes) -> Shape:
+    """The shape to which arrays of these shapes broadcast together."""
+    result = layouts.broadcast_shapes(*map(integers, shapes))
+    if min(result, default=0) < 0:
+        raise ShapeError(f"shape {result} has a negative dimension")
+    return result
+
+
+def broadcast_arrays(*arrays: Operand) -> tuple[LazyBuffer, ...]:
+    """Views of the arrays with one shape. Those that had to be repeated cannot be written to."""
+    remote = together(arrays)
+    shape = broadcast_shapes(*[x.shape for x in remote])
+    return tuple([x if x.shape == shape else broadcast_to(x, shape) for x in remote])
+
+
+def together(arrays: Iterable[Operand]) -> list[LazyBuffer]:
+    """The arrays, with those that are on the host uploaded to the device of the others."""
+    given = list(arrays)
+    if all([type(x) is _array.LazyBuffer for x in given]):
+        return given  # type: ignore[return-value]
+    device = _record.common_device(given)
+    return [x if type(x) is _array.LazyBuffer else _record.from_host(x, None, device) for x in given]
 
 
 def expand_dims(x: Operand, /, axis: Axes = 0) -> LazyBuffer:
@@ -87,16 +117,36 @@ def flip(x: Operand, /, axis: Axes | None = None) -> LazyBuffer:
     return _record.view(x, x.layout().flip(optional_axes(axis)))
 
 
-def split(x: Operand, sections: Axes, /, axis: int = 0) -> list[LazyBuffer]:
-    """Views of that many equal parts of an axis, or of the parts between the given indices."""
+def roll(x: Operand, /, shift: Axes, axis: Axes | None = None) -> LazyBuffer:
+    """Moves elements along axes, or along the flattened x. Those that leave at one end enter at the other."""
+    return _record.apply("roll", (x,), {"shift": integers(shift), "axis": optional_axes(axis)})
+
+
+def tile(x: Operand, /, reps: Axes) -> LazyBuffer:
+    """Repeats all of x along each axis. The shorter of its shape and `reps` is led by ones."""
+    return _record.apply("tile", (x,), {"repetitions": integers(reps)})
+
+
+def array_split(x: Operand, /, indices_or_sections: Axes, axis: int = 0) -> list[LazyBuffer]:
+    """Views of that many parts of an axis, the longer ones first; or of the parts between the given indices."""
     x = _record.as_array(x)
     axis = normalize_axis(integer(axis), x.ndim)
-    length, cuts = x.shape[axis], integers(sections)
-    if np.ndim(sections) == 0:
-        if cuts[0] < 1 or length % cuts[0]:
-            raise ShapeError(f"cannot split an axis of size {length} into {cuts[0]} equal parts")
-        cuts = tuple([length // cuts[0] * part for part in range(1, cuts[0])])
+    length, cuts = x.shape[axis], integers(indices_or_sections)
+    if np.ndim(indices_or_sections) == 0:
+        if cuts[0] < 1:
+            raise ShapeError(f"cannot split an axis into {cuts[0]} parts")
+        size, longer = divmod(length, cuts[0])
+        cuts = tuple([size * part + min(part, longer) for part in range(1, cuts[0])])
     return [_record.view(x, x.layout().slice(axis, slice(*ends))) for ends in zip((0, *cuts), (*cuts, length))]
+
+
+def split(x: Operand, /, indices_or_sections: Axes, axis: int = 0) -> list[LazyBuffer]:
+    """Views of that many equal parts of an axis, or of the parts between the given indices."""
+    parts = array_split(x, indices_or_sections, axis)
+    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
+        length = sum([part.shape[axis] for part in parts])
+        raise ShapeError(f"cannot split an axis of size {length} into {len(parts)} equal parts")
+    return parts
 
 
 def unstack(x: LazyBuffer, /, *, axis: int = 0) -> tuple[LazyBuffer, ...]:
@@ -105,14 +155,19 @@ def unstack(x: LazyBuffer, /, *, axis: int = 0) -> tuple[LazyBuffer, ...]:
     return tuple([moved[i, ...] for i in range(len(moved))])
 
 
-def concat(arrays: Iterable[Operand], /, axis: int | None = 0) -> LazyBuffer:
+def _joined(op: str, arrays: Iterable[Operand], axis: int | None, dtype: DTypeLike | None) -> LazyBuffer:
+    operands = tuple(arrays) if dtype is None else [x.astype(dtype, copy=False) for x in together(arrays)]
+    return _record.apply(op, operands, {"axis": axis})
+
+
+def concat(arrays: Iterable[Operand], /, axis: int | None = 0, *, dtype: DTypeLike | None = None) -> LazyBuffer:
     """Joins arrays along an axis that they have, or with None, flattened."""
-    return _record.apply("concat", tuple(arrays), {"axis": optional_integer(axis)})
+    return _joined("concat", arrays, optional_integer(axis), dtype)
 
 
-def stack(arrays: Iterable[Operand], /, axis: int = 0) -> LazyBuffer:
+def stack(arrays: Iterable[Operand], /, axis: int = 0, *, dtype: DTypeLike | None = None) -> LazyBuffer:
     """Joins arrays of one shape along a new axis."""
-    return _record.apply("stack", tuple(arrays), {"axis": integer(axis)})
+    return _joined("stack", arrays, integer(axis), dtype)
 
 
 def take(x: Operand, indices: Operand, /, axis: int | None = None) -> LazyBuffer:

@@ -38,6 +38,8 @@ NARROW = frozenset({FLOAT8, BFLOAT16, FLOAT16})
 """Floats that are computed in float32 and rounded after each op."""
 FLOATS = NARROW | {FLOAT32, FLOAT64}
 COMPLEX = frozenset({COMPLEX64, COMPLEX128})
+PARTS = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+"""The dtype of a complex dtype's real and imaginary parts."""
 
 NAMES: dict[DType, str] = {dtype: dtype.name for dtype in (BOOL, *INTEGERS, *FLOATS, *COMPLEX)}
 

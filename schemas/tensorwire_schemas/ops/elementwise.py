@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ..dtypes import (
     BOOL,
@@ -27,6 +29,7 @@ from ..dtypes import (
 from ..errors import DTypeError
 from ..layout import broadcast_shapes
 from ..trace import Number, Value
+from .parts import joined, parts
 from .table import declare, op
 
 Unary = Callable[[Value], Value]
@@ -119,7 +122,6 @@ bitwise_xor = _binary("bitwise_xor", "x1 ^ x2.")
 negative = _unary("negative", "-x.")
 sqrt = _unary("sqrt", "The square root.")
 exp = _unary("exp", "e**x.")
-expm1 = _unary("expm1", "e**x - 1, accurate near 0.")
 log = _unary("log", "The natural logarithm.")
 log1p = _unary("log1p", "log(1 + x), accurate near 0.")
 log2 = _unary("log2", "The logarithm to base 2.")
@@ -136,6 +138,21 @@ tanh = _unary("tanh", "The hyperbolic tangent.")
 asinh = _unary("asinh", "The inverse hyperbolic sine.")
 acosh = _unary("acosh", "The inverse hyperbolic cosine.")
 atanh = _unary("atanh", "The inverse hyperbolic tangent.")
+
+
+@op
+def expm1(x: Value) -> Value:
+    """e**x - 1, accurate near 0."""
+    (x,) = converted(np.expm1, x)
+    if x.dtype not in COMPLEX:
+        return primitive("expm1", x)
+    a, b = parts(x)
+    wild = isinf(a) & ~isfinite(b)  # an infinite size, or none, at an unknown angle
+    near = expm1(a) * cos(b) - 2 * square(sin(b / 2))
+    return joined(
+        where(wild | equal(a, -math.inf), expm1(a), where(equal(a, 0) & equal(b, 0), 0, near)),
+        where(equal(b, 0), b, where(wild & (a < 0), 0, exp(a) * sin(b))),
+    )
 
 
 @op
@@ -269,8 +286,13 @@ def abs(x: Value) -> Value:
 
 @op
 def sign(x: Value) -> Value:
-    """-1, 0 or 1, or NaN for NaN."""
-    (x,) = converted(np.sign, real(x))
+    """-1, 0 or 1, or NaN for NaN. Of a complex number, x / |x|, or 0."""
+    (x,) = converted(np.sign, x)
+    if x.dtype in COMPLEX:
+        a, b = parts(x)
+        scale = maximum(abs(a), abs(b))
+        a, b = [where(isinf(one) & isfinite(other), sign(one), one / scale) for one, other in ((a, b), (b, a))]
+        return joined(*[where(equal(scale, 0), 0, part / sqrt(a * a + b * b)) for part in (a, b)])
     rest = x if x.dtype in UNSIGNED else where(x < 0, -1, abs(x))
     return where(x > 0, 1, rest)
 
@@ -319,27 +341,36 @@ def trunc(x: Value) -> Value:
 
 
 @op
-def round(x: Value) -> Value:
-    """The nearest whole number, with ties to even."""
-    return _rounded("rint", x)
+def round(x: Value, *, decimals: Annotated[int, Field(ge=-308, le=308)] = 0) -> Value:
+    """The nearest multiple of 10**-decimals, with ties to even. A complex number's parts are rounded apart."""
+    if x.dtype in COMPLEX:
+        return joined(*[round(part, decimals=decimals) for part in parts(x)])
+    if decimals == 0 or (decimals > 0 and x.dtype not in FLOATS):
+        return _rounded("rint", x)
+    wide = widened(x) if x.dtype in FLOATS else astype(x, dtype=FLOAT64)
+    if decimals > 0:
+        whole = round(wide * 10.0**decimals)
+        return astype(where(isfinite(whole), whole / 10.0**decimals, wide), dtype=x.dtype)
+    whole = round(wide / 10.0**-decimals)
+    return astype(where(equal(whole, 0), whole, whole * 10.0**-decimals), dtype=x.dtype)
 
 
 @op
 def isnan(x: Value) -> Value:
     """Whether x is NaN."""
-    return not_equal(x, x)
+    return bitwise_or(*map(isnan, parts(x))) if x.dtype in COMPLEX else not_equal(x, x)
 
 
 @op
 def isinf(x: Value) -> Value:
-    """Whether x is an infinity."""
-    return equal(abs(widened(real(x))), math.inf)
+    """Whether x, or either of its parts, is an infinity."""
+    return bitwise_or(*map(isinf, parts(x))) if x.dtype in COMPLEX else equal(abs(widened(x)), math.inf)
 
 
 @op
 def isfinite(x: Value) -> Value:
     """Whether x is neither an infinity nor NaN."""
-    return equal(x - x, 0) if x.dtype in COMPLEX else abs(widened(x)) < math.inf
+    return bitwise_and(*map(isfinite, parts(x))) if x.dtype in COMPLEX else abs(widened(x)) < math.inf
 
 
 @op
@@ -361,14 +392,18 @@ def pow(x1: Value, x2: Value) -> Value:
     return primitive("pow", base, exponent)
 
 
+def harmless_divisor(x: Value) -> Value:
+    """1 in place of the integers 0 and -1. The hardware traps on a zero divisor, and on the least integer over -1."""
+    return where(equal(x, 0) | equal(x, -1), 1, x) if x.dtype in INTEGERS else x
+
+
 def _divmod(x1: Value, x2: Value) -> tuple[Value, Value]:
     """Python's floored quotient and remainder. Integers divided by zero give 0 for both."""
     x1, x2 = converted(np.floor_divide, x1, x2)
     dtype = x1.dtype
     x1, x2 = widened(x1), widened(x2)
     by_zero = equal(x2, 0)
-    # The hardware traps on a zero divisor, and on the least integer over -1.
-    divisor = where(by_zero | equal(x2, -1), 1, x2) if dtype in INTEGERS else x2
+    divisor = harmless_divisor(x2)
     rest = primitive("fmod", x1, divisor)
     crossed = not_equal(rest, 0) & not_equal(rest < 0, x2 < 0)
     remainder = where(crossed, rest + x2, rest)

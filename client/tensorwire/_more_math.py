@@ -1,0 +1,64 @@
+"""NumPy's common elementwise functions that the Array API leaves out."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tensorwire_schemas.dtypes import BOOL, NAMES
+
+from . import _record
+from ._arguments import plain
+from ._elementwise import binary, equal, floor_divide, isnan, remainder, unary
+from ._manipulation import together
+
+if TYPE_CHECKING:
+    from ._array import LazyBuffer, Operand
+
+cbrt = unary("cbrt")
+deg2rad = unary("deg2rad")
+exp2 = unary("exp2")
+isneginf = unary("isneginf")
+isposinf = unary("isposinf")
+rad2deg = unary("rad2deg")
+sinc = unary("sinc")
+
+float_power = binary("float_power")
+fmax = binary("fmax")
+fmin = binary("fmin")
+fmod = binary("fmod")
+heaviside = binary("heaviside")
+
+
+def divmod(x1: Operand, x2: Operand, /) -> tuple[LazyBuffer, LazyBuffer]:
+    """x1 // x2 and x1 % x2."""
+    return floor_divide(x1, x2), remainder(x1, x2)
+
+
+def nan_to_num(
+    x: Operand, /, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> LazyBuffer:
+    """x, with numbers in place of NaN and the infinities: by default 0, and the largest finite ones."""
+    x, given = _record.as_array(x), {"nan": nan, "posinf": posinf, "neginf": neginf}
+    result = _record.apply("nan_to_num", (x,), {name: plain(number) for name, number in given.items()})
+    if copy:
+        return result
+    _record.write(x, result)
+    return x
+
+
+def isclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> LazyBuffer:
+    """Where |a - b| <= atol + rtol * |b|. An infinity is close only to itself."""
+    return _record.apply("isclose", (a, b, rtol, atol), {"equal_nan": bool(equal_nan)})
+
+
+def allclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> LazyBuffer:
+    """Whether all elements are `isclose`, as a 0-d array."""
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> LazyBuffer:
+    """Whether two arrays have the same shape and elements, as a 0-d array."""
+    a1, a2 = together((a1, a2))
+    if a1.shape != a2.shape:
+        return _record.apply("full", (False,), {"shape": (), "dtype": NAMES[BOOL]}, a1.device)
+    return (equal(a1, a2) | isnan(a1) & isnan(a2) if equal_nan else equal(a1, a2)).all()

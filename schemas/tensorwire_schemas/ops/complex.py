@@ -1,0 +1,34 @@
+"""Ops on the parts of complex numbers. Each also takes real ones."""
+
+from ..dtypes import COMPLEX
+from ..trace import Value
+from .creation import filled
+from .elementwise import atan2
+from .parts import joined, parts
+from .table import declare, op
+
+
+def real_part(x: Value) -> Value:
+    """The real part."""
+    return parts(x)[0] if x.dtype in COMPLEX else x
+
+
+declare("real", real_part)
+
+
+@op
+def imag(x: Value) -> Value:
+    """The imaginary part."""
+    return parts(x)[1] if x.dtype in COMPLEX else filled(x, False, x.shape)
+
+
+@op
+def conj(x: Value) -> Value:
+    """The complex conjugate."""
+    return joined(real_part(x), -imag(x)) if x.dtype in COMPLEX else x
+
+
+@op
+def angle(x: Value) -> Value:
+    """The angle from the positive real axis, in radians from -pi to pi."""
+    return atan2(imag(x) if x.dtype in COMPLEX else x.trace.lift(0), real_part(x))
