@@ -19,6 +19,7 @@ from tensorwire_schemas.messages import Resume, Resumed
 from ._carriers import Broken, Carrier, PostCarrier, Route, StreamCarrier, Traffic, failure_of
 from ._endpoint import Endpoint
 from ._patience import VARIABLE, Patience
+from ._progress import Meter, MeteredSink
 
 _PIPELINED = 8
 _UPGRADE_TRIES = 4
@@ -70,6 +71,8 @@ class Channel:
         self._is_heartbeat = False
         self._rest: codec.Rest = []
         """What is left of a reply that was cut."""
+        self._meter: Meter | None = None
+        """Of the last large message."""
 
     @property
     def carrier(self) -> str | None:
@@ -119,6 +122,16 @@ class Channel:
                 self._cancelled = self._numbered
                 self.interrupted.set()
             raise
+        finally:
+            if self._meter is not None:
+                self._meter.close()
+                self._meter = None
+
+    def _measure(self, label: str, total: int) -> Meter:
+        if self._meter is not None:
+            self._meter.close()
+        self._meter = Meter(label, total)
+        return self._meter
 
     def drain(self, patient: bool = True) -> None:
         if self.unanswered:
@@ -151,6 +164,8 @@ class Channel:
             return codec.encode(number, ack, request.header)
         tensors = [(spec, dense_chunks(array, spec.dtype)) for spec, array in request.tensors]
         message = codec.encode(number, ack, request.header, tensors)
+        if type(message) is not tuple:  # it is large
+            message = self._measure("upload", sum([spec.nbytes for spec, _ in request.tensors])).counted(message)
         return codec.continued(message, resumed.left) if number == resumed.expected and resumed.left else message
 
     def _route(self) -> Route:
@@ -213,6 +228,9 @@ class Channel:
             sinks.append(codec.MemorySink(bytes_of(array)))
             nbytes += array.nbytes
         self.holds_memory = nbytes > codec.SMALL_BYTES
+        if self.holds_memory:
+            meter = self._measure("download", nbytes)
+            return [MeteredSink(sink.window(), meter) for sink in sinks]
         return sinks
 
     def resume(self, number: int, left: int) -> codec.Rest:

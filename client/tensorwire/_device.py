@@ -33,12 +33,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Stats:
-    """The first three count for this client, and the rest for its tenant or, for the owner, the whole server."""
+    """The first five count for this client, and the rest for its tenant or, for the owner, the whole server."""
 
     round_trips: int
     """Times that it has waited for the server, other than for these statistics."""
     bytes_sent: int
     bytes_received: int
+    implicit_downloads: int
+    """Large arrays that `np.asarray` or DLPack has taken. `tw.implicit_downloads` says what is large."""
+    implicit_bytes: int
     kernels_launched: int
     kernels_compiled: int
     memory_used: int
@@ -58,6 +61,7 @@ class Device:
         self.name = name
         """What the server computes on: "cpu" or "cuda:N"."""
         self._link = link
+        self._implicit_downloads = self._implicit_bytes = 0
         self._infer = functools.lru_cache(1024)(functools.partial(_ask_signature, link))
         weakref.finalize(self, setattr, link, "abandoned", True)
 
@@ -145,7 +149,8 @@ class Device:
         """Counters. Asking for them computes nothing."""
         counters = self._link.ask({"type": "stats"}, counted=False)
         channel = self._link.channel
-        return Stats(channel.round_trips, channel.bytes_sent, channel.bytes_received, **counters)
+        traffic = channel.round_trips, channel.bytes_sent, channel.bytes_received
+        return Stats(*traffic, self._implicit_downloads, self._implicit_bytes, **counters)
 
 
 _default: Device | None = None
