@@ -1,21 +1,24 @@
 """The array type."""
 
 import math
-from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.dtypes import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, Array, DType
+from tensorwire_schemas.dtypes import SIGNED, UNSIGNED, Array, DType
 from tensorwire_schemas.enums import MemoryOrder
-from tensorwire_schemas.errors import DTypeError, ShapeError
+from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout, Shape
 
-from . import _elementwise, _host, _indexing, _manipulation, _moving, _printing, _reading, _record, _reductions, _ug
+from . import (
+    _elementwise, _host, _indexing, _manipulation, _methods, _moving, _printing, _reading, _record, _ufuncs, _ug,
+)  # fmt: skip
 from ._arguments import Axes
+from ._dispatch import array_function, method, store
 from ._tracers import TRACING, tracing_tape
 
 if TYPE_CHECKING:
@@ -23,37 +26,41 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "LazyBuffer | ArrayLike"
 
-_KINDS = ({BOOL}, UNSIGNED, SIGNED, FLOATS, COMPLEX)
+_API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 _GIVE_ARRAYS = frozenset({"value", "full", "copy", "astype", "where", "update", "custom_ip"})
 _OPERANDS = (int, float, complex, list, tuple, np.ndarray, np.generic)
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[["LazyBuffer", Operand], "LazyBuffer"]:
-    def method(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
+    def operator(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
         if type(other) is not LazyBuffer and not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
         return _record.apply(op, (other, self) if reflected else (self, other))
 
-    return method
+    return operator
+
+
+def _power(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
+    if type(other) is not LazyBuffer and not isinstance(other, _OPERANDS):
+        return NotImplemented  # type: ignore[no-any-return]
+    return _elementwise.pow(self, other)
 
 
 def _in_place(
     compute: Callable[["LazyBuffer", Operand], "LazyBuffer"],
 ) -> Callable[["LazyBuffer", Operand], "LazyBuffer"]:
-    def method(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
+    def operator(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
         result = compute(self, other)
         if result is NotImplemented or self._is_scalar():
             return result
         if result._spec != self._spec:
             if result.shape != self.shape:
                 raise ShapeError(f"cannot write a result of shape {result.shape} in place of shape {self.shape}")
-            own, found = (next(i for i, kind in enumerate(_KINDS) if x.dtype in kind) for x in (self, result))
-            if found > own:
-                raise DTypeError(f"cannot write a {result.dtype} result in place of {self.dtype}")
+            return store(self, result)
         _record.write(self, result)
         return self
 
-    return method
+    return operator
 
 
 class LazyBuffer:
@@ -66,7 +73,8 @@ class LazyBuffer:
     __slots__ = ("__weakref__", "_cell", "_frozen", "_id", "_layout", "_spec")
     _id: int
 
-    __array_ufunc__ = None  # NumPy then leaves `ndarray + x` to this class, and never downloads it for a ufunc
+    __array_ufunc__, __array_function__ = _ufuncs.array_ufunc, array_function
+    __array_priority__ = 100.0  # above NumPy's matrices and masked arrays, which would download it
 
     def __init__(self, cell: "_record.Cell", spec: Spec, layout: Layout | None = None, frozen: bool = False) -> None:
         """Not for users: arrays come from `asarray` and the other functions."""
@@ -102,6 +110,15 @@ class LazyBuffer:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes, as in NumPy. Those of `layout()` count elements."""
+        return tuple([stride * self.itemsize for stride in self.layout().strides])
 
     @property
     def T(self) -> "LazyBuffer":
@@ -153,6 +170,8 @@ class LazyBuffer:
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         import tensorwire
 
+        if api_version is not None and api_version not in _API_VERSIONS:
+            raise ArgumentError(f"{quoted(api_version)} is not among the Array API's versions {_API_VERSIONS}")
         return tensorwire
 
     def __bool__(self) -> bool:
@@ -198,29 +217,13 @@ class LazyBuffer:
     def __divmod__(self, other: Operand) -> tuple["LazyBuffer", "LazyBuffer"]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Operand) -> tuple["LazyBuffer", "LazyBuffer"]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def order(self) -> MemoryOrder:
         """Column-major if its elements lie densely in that order and not by row; else row-major."""
         by_column = not self.layout().is_contiguous() and self.T.layout().is_contiguous()
         return MemoryOrder.ColumnMajor if by_column else MemoryOrder.RowMajor
-
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "LazyBuffer":
-        return _elementwise.astype(self, dtype, copy=copy)
-
-    def reshape(self, *shape: int | Sequence[int]) -> "LazyBuffer":
-        return _manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
-
-    def ravel(self) -> "LazyBuffer":
-        return _manipulation.reshape(self if self.layout().is_contiguous() else self.copy(), -1)
-
-    def flatten(self) -> "LazyBuffer":
-        return self.copy().reshape(-1)
-
-    def transpose(self, *axes: int | Sequence[int]) -> "LazyBuffer":
-        """A view. Two integers swap those axes; otherwise as in NumPy: a new order, or by default the reverse."""
-        if len(axes) == 2:
-            return _manipulation.swapaxes(self, *axes)  # type: ignore[arg-type]
-        order = axes[0] if len(axes) == 1 else axes or range(self.ndim)[::-1]
-        return _manipulation.permute_dims(self, order)  # type: ignore[arg-type]
 
     def swapaxes(self, axis1: int, axis2: int) -> "LazyBuffer":
         return _manipulation.swapaxes(self, axis1, axis2)
@@ -234,10 +237,17 @@ class LazyBuffer:
     def __setitem__(self, key: Any, values: Operand) -> None:
         _indexing.write(self, key, values)
 
-    sum, prod, mean = _reductions.sum, _reductions.prod, _reductions.mean
-    max, min, argmax, argmin = _reductions.max, _reductions.min, _reductions.argmax, _reductions.argmin
-    var, std, any, all = _reductions.var, _reductions.std, _reductions.any, _reductions.all
-    take, clip = _manipulation.take, _elementwise.clip
+    astype, reshape, ravel, flatten = _methods.astype, _methods.reshape, _methods.ravel, _methods.flatten
+    transpose, view, fill, sort = _methods.transpose, _methods.view, _methods.fill, _methods.sort
+    tobytes, conj, conjugate, clip = _methods.tobytes, _methods.conj, _methods.conj, _methods.clip
+    real, imag = _methods.part("real"), _methods.part("imag")
+
+    sum, prod, mean, var, std = method(np.sum), method(np.prod), method(np.mean), method(np.var), method(np.std)
+    max, min, argmax, argmin = method(np.max), method(np.min), method(np.argmax), method(np.argmin)
+    any, all, cumsum, cumprod = method(np.any), method(np.all), method(np.cumsum), method(np.cumprod)
+    take, repeat, round, dot = method(np.take), method(np.repeat), method(np.round), method(np.dot)
+    argsort, searchsorted, nonzero = method(np.argsort), method(np.searchsorted), method(np.nonzero)
+    trace, diagonal = method(np.trace), method(np.diagonal)
 
     copy = _ug.Copy()
     cst, from_slice, alloc_uninit = staticmethod(_ug.cst), staticmethod(_ug.from_slice), staticmethod(_ug.alloc_uninit)
@@ -261,7 +271,7 @@ class LazyBuffer:
     __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", True)
     __floordiv__, __rfloordiv__ = _binary("floor_divide"), _binary("floor_divide", True)
     __mod__, __rmod__ = _binary("remainder"), _binary("remainder", True)
-    __pow__, __rpow__ = _elementwise.pow, _binary("pow", True)
+    __pow__, __rpow__ = _power, _binary("pow", True)
     __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", True)
     __and__, __rand__ = _binary("bitwise_and"), _binary("bitwise_and", True)
     __or__, __ror__ = _binary("bitwise_or"), _binary("bitwise_or", True)

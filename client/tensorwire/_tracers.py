@@ -13,7 +13,7 @@ import numpy as np
 from tensorwire_schemas.errors import TensorwireError, TracingError
 from tensorwire_schemas.ops import OPS
 
-from . import _trees
+from . import _array, _trees
 
 if TYPE_CHECKING:
     from ._tracing import TracingTape
@@ -125,8 +125,8 @@ def _unary(name: str, function: Callable[[Any], Any]) -> Callable[[Scalar], Any]
 
 def _binary(name: str, function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Scalar, Any], Any]:
     def method(self: Scalar, other: Any) -> Any:
-        if other is None or getattr(other, "__array_ufunc__", True) is None:
-            return NotImplemented  # a remote array takes it as an operand
+        if other is None or type(other) is _array.LazyBuffer or getattr(other, "__array_ufunc__", True) is None:
+            return NotImplemented  # a remote array or a kernel's line takes it as an operand
         return _calculated(name, function, *((other, self) if reflected else (self, other)))
 
     return method
@@ -212,12 +212,16 @@ class Scalar:
 
     # Given the numbers themselves, NumPy promotes them as weakly as it would have.
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if _array.LazyBuffer in map(type, (*inputs, *options.get("out", ()))):
+            return NotImplemented
         name = _UFUNCS.get(ufunc.__name__, ufunc.__name__)
         if any(map(varies, inputs)) and method == "__call__" and not options and name in OPS:
             return _on_device(name, inputs)
         return getattr(ufunc, method)(*map(concrete, inputs), **all_concrete(options))
 
-    def __array_function__(self, function: Callable[..., Any], types: object, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        if _array.LazyBuffer in types:
+            return NotImplemented
         return function(*all_concrete(args), **all_concrete(kwargs))
 
     __index__, __int__, __float__ = _needs_value(operator.index), _needs_value(int), _needs_value(float)

@@ -6,7 +6,8 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, overload
+from types import MethodType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -17,7 +18,7 @@ from tensorwire_schemas.errors import ArgumentError, DTypeError, IndexingError, 
 from tensorwire_schemas.layout import Layout, Shape, normalize_axis
 from tensorwire_schemas.ops import OPS
 
-from . import _array, _custom, _device, _manipulation, _record, _storage
+from . import _array, _custom, _device, _manipulation, _methods, _record, _storage
 from ._arguments import Axes, checked_layout, host_array, integer, integers, member
 from ._tracers import example, is_traced, step
 
@@ -68,12 +69,8 @@ def _upload(data: ArrayLike, shape: Axes, device: Device | None = None) -> LazyB
 class Copy:
     """`LazyBuffer.copy(data, shape, device)` uploads, as in ug. `x.copy()` is NumPy's: later writes do not reach it."""
 
-    @overload
-    def __get__(self, x: None, owner: type) -> Callable[..., LazyBuffer]: ...
-    @overload
-    def __get__(self, x: LazyBuffer, owner: type) -> Callable[[], LazyBuffer]: ...
     def __get__(self, x: LazyBuffer | None, owner: type) -> Callable[..., LazyBuffer]:
-        return _upload if x is None else lambda: _record.apply("copy", (x,))
+        return _upload if x is None else MethodType(_methods.copy, x)
 
 
 def from_slice(slice: Storage, shape: Axes) -> LazyBuffer:
