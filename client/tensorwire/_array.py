@@ -14,12 +14,11 @@ from tensorwire_schemas.enums import MemoryOrder
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout, Shape
 
-from . import (
-    _elementwise, _host, _indexing, _manipulation, _methods, _moving, _printing, _reading, _record, _ufuncs, _ug,
-)  # fmt: skip
+from . import _elementwise, _host, _indexing, _manipulation, _methods, _moving, _printing, _reading, _record, _ug
 from ._arguments import Axes
 from ._dispatch import array_function, method, store
 from ._tracers import TRACING, tracing_tape
+from ._ufuncs import array_ufunc
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -73,7 +72,7 @@ class LazyBuffer:
     __slots__ = ("__weakref__", "_cell", "_frozen", "_id", "_layout", "_spec")
     _id: int
 
-    __array_ufunc__, __array_function__ = _ufuncs.array_ufunc, array_function
+    __array_ufunc__, __array_function__ = array_ufunc, array_function
     __array_priority__ = 100.0  # above NumPy's matrices and masked arrays, which would download it
 
     def __init__(self, cell: "_record.Cell", spec: Spec, layout: Layout | None = None, frozen: bool = False) -> None:
@@ -246,7 +245,7 @@ class LazyBuffer:
     max, min, argmax, argmin = method(np.max), method(np.min), method(np.argmax), method(np.argmin)
     any, all, cumsum, cumprod = method(np.any), method(np.all), method(np.cumsum), method(np.cumprod)
     take, repeat, round, dot = method(np.take), method(np.repeat), method(np.round), method(np.dot)
-    argsort, searchsorted, nonzero = method(np.argsort), method(np.searchsorted), method(np.nonzero)
+    argsort, searchsorted, nonzero = method(np.argsort), method(np.searchsorted), _methods.nonzero
     trace, diagonal = method(np.trace), method(np.diagonal)
 
     copy = _ug.Copy()

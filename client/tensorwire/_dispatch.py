@@ -1,4 +1,4 @@
-"""`__array_function__`: a NumPy function runs as the function of the same name here, with its arguments matched by name."""
+"""`__array_function__`: a NumPy function runs as ours of the same name, with its arguments matched by name."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _HINTS = frozenset({"assume_unique", "kind", "optimize", "overwrite_input", "sub
 """Arguments that say how to get a result, and not which."""
 
 _KINDS = ({BOOL}, UNSIGNED, SIGNED, FLOATS, COMPLEX)
-_UNSET: Any = np._NoValue  # type: ignore[attr-defined]
+_UNSET: Any = np._NoValue
 
 OWN: dict[str, Function] = {}
 """NumPy's functions that `tw` lacks, or has with another meaning."""
@@ -153,7 +153,9 @@ class Route:
                 matched[name] = value
         if device is not None and "device" in self.names and matched.get("device") is None:
             matched["device"] = device
-        leading = [matched.pop(p.name, p.default) for p in self.leading if p.name in matched or p.default is not p.empty]
+        leading = [
+            matched.pop(p.name, p.default) for p in self.leading if p.name in matched or p.default is not p.empty
+        ]
         result = self.target(*args, *leading, **matched)
         if out is None:
             return result
@@ -199,7 +201,7 @@ def array_function(
     return route(function)(args, kwargs, self._cell.device)
 
 
-def method(function: Function) -> Function:
+def method(function: Function) -> Callable[..., LazyBuffer]:
     """The ndarray method that takes the arguments of a NumPy function."""
 
     def call(*args: Any, **kwargs: Any) -> Any:

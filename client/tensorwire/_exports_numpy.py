@@ -1,5 +1,5 @@
 """Public names."""
 
-from . import _numpy_shapes  # noqa: F401
+from . import _einops, _numpy_shapes  # noqa: F401
 
 __all__: list[str] = []

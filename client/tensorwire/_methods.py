@@ -116,6 +116,11 @@ def clip(x: LazyBuffer, /, min: Operand | None = None, max: Operand | None = Non
     return route(np.clip)((x, min, max), options)  # type: ignore[no-any-return]
 
 
+def nonzero(x: LazyBuffer, /) -> tuple[LazyBuffer, ...]:
+    """The indices of the nonzero elements, as one array for each axis."""
+    return route(np.nonzero)((x,), {})  # type: ignore[no-any-return]
+
+
 def conj(x: LazyBuffer, /) -> LazyBuffer:
     """The complex conjugate. A real array is returned as it is."""
     return np.conjugate(x) if x.dtype.kind == "c" else x  # type: ignore[return-value]

@@ -46,7 +46,7 @@ def array(
     obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, device: Device | None = None
 ) -> LazyBuffer:
     x = _creation.asarray(obj, dtype, device=device, copy=copy)
-    return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
+    return expand_dims(x, range(ndmin - x.ndim)) if ndmin > x.ndim else x
 
 
 @implements
