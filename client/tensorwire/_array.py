@@ -16,6 +16,7 @@ from tensorwire_schemas.layout import Layout, Shape
 
 from . import _elementwise, _host, _indexing, _manipulation, _methods, _moving, _printing, _reading, _record, _ug
 from ._arguments import Axes
+from ._complex import imag, real
 from ._dispatch import array_function, method, store
 from ._tracers import TRACING, tracing_tape
 from ._ufuncs import array_ufunc
@@ -163,7 +164,7 @@ class LazyBuffer:
         return self.numpy().tolist()
 
     __array__, __dlpack__, __dlpack_device__ = _host.to_numpy, _host.to_dlpack, _host.dlpack_device
-    __repr__ = _printing.represent
+    __repr__, __str__ = _printing.represent, _printing.to_text
     to_device, __reduce__ = _moving.to_device, _moving.pickled
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
@@ -239,7 +240,7 @@ class LazyBuffer:
     astype, reshape, ravel, flatten = _methods.astype, _methods.reshape, _methods.ravel, _methods.flatten
     transpose, view, fill, sort = _methods.transpose, _methods.view, _methods.fill, _methods.sort
     tobytes, conj, conjugate, clip = _methods.tobytes, _methods.conj, _methods.conj, _methods.clip
-    real, imag = _methods.part("real"), _methods.part("imag")
+    real, imag = _methods.part(real), _methods.part(imag)
 
     sum, prod, mean, var, std = method(np.sum), method(np.prod), method(np.mean), method(np.var), method(np.std)
     max, min, argmax, argmin = method(np.max), method(np.min), method(np.argmax), method(np.argmin)

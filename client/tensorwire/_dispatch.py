@@ -28,6 +28,7 @@ _NAMES = {
     "arcsinh": "asinh", "arctan": "atan", "arctan2": "atan2", "arctanh": "atanh", "around": "round",
     "concatenate": "concat", "conjugate": "conj", "invert": "bitwise_invert", "left_shift": "bitwise_left_shift",
     "power": "pow", "right_shift": "bitwise_right_shift", "special.psi": "special.digamma",
+    "degrees": "rad2deg", "radians": "deg2rad", "lib.stride_tricks.sliding_window_view": "sliding_window_view",
 }  # fmt: skip
 """Our names for NumPy's and SciPy's."""
 
@@ -64,12 +65,6 @@ def find(path: str) -> Function | None:
     for name in _NAMES.get(path, path).split("."):
         found = getattr(found, name, None)
     return found if callable(found) else None
-
-
-def together(*values: Any) -> list[LazyBuffer]:
-    """The values as arrays, on the device of those that are."""
-    device = _record.common_device(values)
-    return [x if type(x) is _array.LazyBuffer else _record.from_host(x, None, device) for x in values]
 
 
 def can_cast(source: DType, target: DType, casting: Any = "same_kind") -> bool:
@@ -166,9 +161,11 @@ class Route:
 
     def _idle(self, name: str, value: Any) -> bool:
         """Whether an argument that our function lacks changes nothing."""
-        default = self.defaults.get(name, {"casting": "same_kind"}.get(name, _UNSET))
+        default = self.defaults.get(name, _UNSET)
         if name == "order" and default is not None:
             return value in ("C", "K", None)
+        if name == "casting":
+            return value in ("same_kind", "unsafe")
         if name == "where":
             return value is True
         return name in _HINTS or (type(value) is type(default) and value == default)

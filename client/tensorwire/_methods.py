@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout
 
-from . import _elementwise, _manipulation, _record
+from . import _complex, _elementwise, _manipulation, _record
 from ._arguments import integers, numpy_dtype
 from ._dispatch import can_cast, route, unsupported
 
@@ -123,7 +123,7 @@ def nonzero(x: LazyBuffer, /) -> tuple[LazyBuffer, ...]:
 
 def conj(x: LazyBuffer, /) -> LazyBuffer:
     """The complex conjugate. A real array is returned as it is."""
-    return np.conjugate(x) if x.dtype.kind == "c" else x  # type: ignore[return-value]
+    return _complex.conj(x) if x.dtype.kind == "c" else x
 
 
 def tobytes(x: LazyBuffer, /, order: str = "C") -> bytes:
@@ -131,15 +131,10 @@ def tobytes(x: LazyBuffer, /, order: str = "C") -> bytes:
     return (x.T if _by_column(x, order) else x).numpy().tobytes()
 
 
-def part(name: str) -> Any:
-    """The property `real` or `imag`, a view."""
-
-    def read(x: LazyBuffer) -> LazyBuffer:
-        if x.dtype.kind == "c":
-            return view(x[..., None], np.finfo(x.dtype).dtype)[..., int(name == "imag")]
-        return x if name == "real" else _manipulation.broadcast_to(x.device.zeros((), x.dtype), x.shape)
+def part(read: Callable[[LazyBuffer], LazyBuffer]) -> Any:
+    """The property `real` or `imag`."""
 
     def write(x: LazyBuffer, values: Operand) -> None:
         read(x)[...] = values
 
-    return property(read, write, doc=f"A view of the {name} part.")
+    return property(read, write, doc=read.__doc__)

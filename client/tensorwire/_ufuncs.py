@@ -14,9 +14,9 @@ from tensorwire_schemas.layout import normalize_axes, normalize_axis
 
 from . import _array, _record
 from ._arguments import integer, optional_axes
-from ._dispatch import Function, check_output, find, is_foreign, route, store, together, unsupported
+from ._dispatch import Function, check_output, find, is_foreign, route, store, unsupported
 from ._elementwise import where as select
-from ._manipulation import broadcast_to, concat, moveaxis
+from ._manipulation import broadcast_to, concat, moveaxis, together
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
@@ -73,7 +73,7 @@ def _call(
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
-    a, b = together(a, b)
+    a, b = together([a, b])
     return _call(ufunc, a.reshape(a.shape + (1,) * b.ndim), b, **options)
 
 
@@ -90,7 +90,7 @@ def _reduce(
     ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False, **options: Any
 ) -> Any:
     _target(ufunc)
-    x, *_ = together(x, *(out or ()))
+    x, *_ = together([x, *(out or ())])
     axis = None if not x.ndim and axis in (0, -1) else axis
     if (name := ufunc.__name__) in _REDUCTIONS:
         if name in _SCANS:
@@ -107,7 +107,7 @@ def _reduce(
     if not len(rows):
         if ufunc.identity is None:
             raise ArgumentError(f"{name} has no identity, so it cannot reduce an empty axis")
-        rows = broadcast_to(together(x, np.array(ufunc.identity).astype(x.dtype))[1], (1, *kept))
+        rows = broadcast_to(together([x, np.array(ufunc.identity).astype(x.dtype)])[1], (1, *kept))
     while (count := len(rows)) > 1:
         halves = combine(rows[: count // 2], rows[count // 2 : count // 2 * 2])
         rows = concat([halves, rows[-1:]]) if count % 2 else halves
@@ -117,7 +117,7 @@ def _reduce(
 
 def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     _target(ufunc)
-    x, *_ = together(x, *(out or ()))
+    x, *_ = together([x, *(out or ())])
     axis = normalize_axis(integer(axis), x.ndim)
     if ufunc.__name__ in _SCANS:
         return route(_SCANS[ufunc.__name__])((x, axis, dtype, out and out[0]), {})
@@ -134,7 +134,7 @@ def _at(ufunc: np.ufunc, x: Any, key: Any, values: Any = None) -> None:
         raise unsupported(f"{ufunc.__name__}.at")
     check_output(x)
     places = _record.apply("iota", (), {"size": x.size}, x.device).reshape(x.shape)[key]
-    _, values = together(x, values)
+    _, values = together([x, values])
     # Integers wrap alike before and after they are added, but fractions would be dropped too early.
     values = values.astype(x.dtype, casting="unsafe" if {x.dtype.kind, values.dtype.kind} <= {*"iu"} else "same_kind")
     values = broadcast_to(values if ufunc is np.add else -values, places.shape)
