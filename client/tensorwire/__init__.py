@@ -40,6 +40,7 @@ from ._thread import Thread
 from ._ug import Op
 from .ssa import Kernel, LaunchConfig
 from ._device import Device, Stats, connect, default_device
+from ._grad import grad, stop_gradient, value_and_grad
 from ._jit import Jitted, jit
 from ._loop import LoopResult, loop
 from ._programs import Program
@@ -111,7 +112,7 @@ __all__ = [
     "pow", "prod", "realize", "realize_async", "reciprocal", "remainder", "reshape", "round", "sign", "signbit", "sin",
     "sinh", "special", "split", "sqrt", "square", "squeeze", "ssa", "stack", "std", "subtract", "sum", "swapaxes",
     "take", "tan", "tanh", "top_k", "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unstack", "var",
-    "where", "zeros", "zeros_like",
+    "where", "zeros", "zeros_like", "grad", "stop_gradient", "value_and_grad",
 ]  # fmt: skip
 from . import _exports_standard  # noqa: E402
 from ._exports_standard import *  # noqa: E402, F403

@@ -28,6 +28,7 @@ from ._record import Cell
 from ._tape import StoredProgram
 from ._tracers import TRACING, Scalar, is_number, tracing_tape
 from ._tracing import TracedCell, TracingTape, is_host_array, uploaded
+from ._watching import WATCHES, present_watch, refuse_watched
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -229,6 +230,8 @@ class _Trace:
 
     def call(self, function: Any, arguments: Arguments, numbers: list[Any]) -> Any:
         self.used, cells = next(_clock), [*arguments.cells]
+        if WATCHES:  # another thread's
+            refuse_watched(*cells, *self._hidden)
         self.device._link.make_room(self._program)
         for array, origin in zip(arguments.uploads, self._origins):
             cells.append(_record.upload(array, None, self.device)._cell)
@@ -337,8 +340,8 @@ class Jitted(Generic[P, R]):
         return Jitted(types.MethodType(self.__wrapped__, instance), traces)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if TRACING and (tape := tracing_tape()):
-            return self._inline(tape, args, kwargs)
+        if (TRACING and tracing_tape()) or (WATCHES and present_watch()):
+            return self._inline(tracing_tape(), args, kwargs)
         arguments = Arguments(args, kwargs)
         try:
             traces = self._traces.by_signature.get(arguments.signature, ())
@@ -364,19 +367,22 @@ class Jitted(Generic[P, R]):
         result: R = trace.call(self.__wrapped__, arguments, numbers)
         return result
 
-    def _inline(self, tape: TracingTape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
-        """Inside another trace, its ops are simply part of that."""
+    def _inline(self, tape: TracingTape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+        """Inside another trace or a gradient, its ops are simply part of that."""
         leaves: list[Any] = []
         structure = _trees.flatten((args, kwargs), leaves)
         uploads = []
         for i, leaf in enumerate(leaves):
             if is_host_array(leaf):
-                leaves[i] = _record.upload(host_array(leaf), None, tape.root.device)
+                leaves[i] = _record.upload(
+                    host_array(leaf), None, tape.root.device if tape else _record.common_device(leaves)
+                )
                 leaves[i]._cell.origin = _origin(leaf)
                 uploads.append(leaves[i]._cell)
         if uploads:  # it then gets copies of the containers
             result: R = _called(self.__wrapped__, structure, leaves)
-            _check_unwritten(uploads, tape)
+            if tape is not None:
+                _check_unwritten(uploads, tape)
             return result
         return self.__wrapped__(*args, **kwargs)
 

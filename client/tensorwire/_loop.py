@@ -28,10 +28,12 @@ from tensorwire_schemas.program import Loop
 from . import _creation, _record, _trees
 from ._arguments import integer
 from ._array import LazyBuffer
+from ._device import Device
 from ._jit import Jitted
 from ._record import Cell
 from ._tracers import Scalar, example, is_number, tracing_tape, varies
 from ._tracing import TracingTape, is_host_array
+from ._watching import WATCHES, present_watch, unwatched
 
 Body = Callable[[int, Any], tuple[Any, Any]]
 Until = Callable[[Any], Any] | None
@@ -57,21 +59,24 @@ def loop(count: int, body: Body, state: Any = None, *, until: Until = None) -> L
     count = integer(count)
     if not 0 <= count <= MAX_ITERATIONS:
         raise (ArgumentError if count < 0 else LimitError)(f"a loop has 0 to {MAX_ITERATIONS} iterations, not {count}")
+    if count and WATCHES and present_watch():
+        return _unrolled(count, body, state, until)
     if tracing_tape() is None:
-        return Jitted(functools.partial(_loop, count, body, state, until))()
+        with unwatched():
+            return Jitted(functools.partial(_loop, count, body, state, until))()
     return _loop(count, body, state, until)
 
 
 class _Tree:
     """A state or an output, with its numbers and NumPy's arrays as remote ones. Its other leaves never change."""
 
-    def __init__(self, tree: Any, tape: TracingTape) -> None:
+    def __init__(self, tree: Any, device: Device) -> None:
         self.leaves: list[Any] = []
         self.structure = _trees.flatten(tree, self.leaves)
         self.uploads: list[Cell] = []
         for i, leaf in enumerate(self.leaves):
             if is_number(leaf) or is_host_array(leaf):
-                self.leaves[i] = _creation.asarray(leaf, device=tape.root.device)
+                self.leaves[i] = _creation.asarray(leaf, device=device)
                 self.leaves[i]._cell.origin = "element" if is_number(leaf) or isinstance(leaf, np.generic) else "value"
                 self.uploads.append(self.leaves[i]._cell)
         self.arrays: list[LazyBuffer] = [leaf for leaf in self.leaves if type(leaf) is LazyBuffer]
@@ -107,11 +112,35 @@ def _next_state(state: _Tree, returned: Any) -> list[LazyBuffer]:
     return arrays
 
 
-def _flag(value: Any, tape: TracingTape) -> LazyBuffer:
-    flag = _creation.asarray(value, device=tape.root.device)
+def _flag(value: Any, device: Device) -> LazyBuffer:
+    flag = _creation.asarray(value, device=device)
     if flag._spec != (BOOL, ()):
         raise DTypeError(f"`until` must give a bool of shape (), not {flag.dtype} {flag.shape}")
     return flag
+
+
+def _pair(returned: Any) -> tuple[Any, Any]:
+    if type(returned) is not tuple or len(returned) != 2:
+        raise DTypeError("a loop's body must return two things, its state and its output; either may be None")
+    return returned
+
+
+def _unrolled(count: int, body: Body, first: Any, until: Until) -> LoopResult:
+    """A gradient needs the values of every iteration, so it takes the body's ops that many times."""
+    leaves: list[Any] = []
+    _trees.flatten(first, leaves)
+    device = _record.common_device(leaves)
+    state, rows = _Tree(first, device), []
+    arrays = state.arrays
+    for i in range(count):
+        following, output = _pair(body(i, state.holding(arrays)))
+        arrays, outputs = _next_state(state, following), _Tree(output, device)
+        rows.append([x.copy() for x in outputs.arrays])
+        if until is not None and _flag(until(state.holding(arrays)), device):
+            break
+    blanks = [[_creation.zeros_like(x) for x in rows[0]]] * (count - len(rows)) if len(rows) < count else []
+    stacks = [_record.apply("stack", column, {"axis": 0}) for column in zip(*rows, *blanks)]
+    return LoopResult(state.holding(arrays), outputs.holding(stacks), _creation.asarray(len(rows), device=device))
 
 
 class _Body:
@@ -127,11 +156,10 @@ class _Body:
             before = [tape.argument(x._spec, _origin(x)) for x in first]
             for x, traced in zip(first, before):
                 traced._frozen = x._frozen
-            returned = body(index, state.holding(before))
-            if type(returned) is not tuple or len(returned) != 2:
-                raise DTypeError("a loop's body must return two things, its state and its output; either may be None")
-            after, self.output = _next_state(state, returned[0]), _Tree(returned[1], outer)
-            rows = self.output.arrays + ([] if until is None else [_flag(until(state.holding(after)), outer)])
+            returned = _pair(body(index, state.holding(before)))
+            after, self.output = _next_state(state, returned[0]), _Tree(returned[1], outer.root.device)
+            flags = [] if until is None else [_flag(until(state.holding(after)), outer.root.device)]
+            rows = self.output.arrays + flags
             following, results = [*map(tape.position, after)], [*map(tape.position, rows)]
 
             self.replaced = {i: _origin(after[i]) for i, x in enumerate(before) if after[i] is not x}
@@ -181,7 +209,7 @@ class _Body:
 def _loop(count: int, function: Body, first: Any, until: Until) -> LoopResult:
     outer = tracing_tape()
     assert outer is not None
-    state = _Tree(first, outer)
+    state = _Tree(first, outer.root.device)
     body, last = _Body(outer, count, function, state, until), state.arrays.copy()
     specs = [Spec(x.dtype, (count, *x.shape)) for x in body.output.arrays]
     if count == 0:

@@ -22,6 +22,7 @@ from ._jit import MAX_TRACES, Jitted, run_traced
 from ._reach import Reach
 from ._tracers import example, is_number, refuse_while_tracing, tracing_tape
 from ._tracing import TracingTape, is_host_array, uploaded
+from ._watching import unwatched
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -179,7 +180,8 @@ class Program:
                     given[key] = _creation.asarray(value, wanted.dtype, device=self.device)
             elif isinstance(wanted, str) and is_host_array(value) and not value.shape:
                 given[key] = value.item()
-        results = self._record(given)
+        with unwatched(given.values()):
+            results = self._record(given)
         if self._stored.returns == "dict":
             return dict(zip(self.outputs, results))
         return results[0] if self._stored.returns == "array" else tuple(results)

@@ -26,7 +26,7 @@ from tensorwire_schemas.dtypes import (
     as_dtype,
     promote,
 )
-from tensorwire_schemas.errors import ArgumentError
+from tensorwire_schemas.errors import ArgumentError, UnknownOpError
 from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.ops import OPS, Signature, infer
@@ -36,6 +36,7 @@ from . import _array, _device
 from ._arguments import host_array
 from ._tape import FULL_NODES, Site, StoredProgram, Tape, region
 from ._tracers import TRACING, Scalar, holds_scalars, tracing_tape
+from ._watching import WATCHES, present_watch, refuse_watched
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
@@ -141,6 +142,8 @@ def as_array(x: Any) -> "LazyBuffer":
 def position(tape: Tape, x: "LazyBuffer") -> int:
     """The node that has the array's present elements."""
     cell = x._cell
+    if WATCHES:
+        refuse_watched(cell)
     if x._layout is None:
         return tape.value(cell.handle)
     return tape.view(cell.handle, cell.spec, x._spec.dtype, x._layout)
@@ -158,7 +161,12 @@ def apply(
 ) -> "LazyBuffer":
     """Records an op. Errors of shape and dtype are raised here. Params are hashable, and as they travel."""
     device, operands, types = _prepare(operands, device)
-    signature = (infer if op in OPS else device._infer)(op, tuple(params.items()) if params else (), *types)
+    try:
+        signature = infer(op, tuple(params.items()) if params else (), *types)
+    except UnknownOpError:  # the server's operator may have installed it
+        signature = device._infer(op, tuple(params.items()) if params else (), *types)
+    if WATCHES and (watch := present_watch()):
+        return watch.apply(op, operands, params, signature, device)
     if TRACING and (traced := tracing_tape()):
         return traced.apply(op, operands, params, signature, device)
     if signature.bounds:
@@ -215,6 +223,8 @@ def write(target: "LazyBuffer", values: Any, origin: str = "update") -> None:
     cell, dtype, layout = target._cell, target.dtype, target.layout()
     _, (values,), (kind,) = _prepare([values], cell.device)
     signature = infer("update", tuple(region(cell.spec, dtype, layout).items()), cell.spec, kind, "int")
+    if WATCHES and (watch := present_watch()):
+        return watch.write(target, values, origin)
     if TRACING and (traced := tracing_tape()):
         return traced.write(target, values, signature, origin)
     check_numbers("update", signature, [None, values, layout.offset])

@@ -31,6 +31,7 @@ from ._reach import Reach
 from ._record import Cell
 from ._tape import Site, region
 from ._tracers import TRACING, Scalar, example, step, tie, tracing_tape
+from ._watching import WATCHES, refuse_watched
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -224,6 +225,8 @@ class TracingTape:
     def value(self, cell: Cell) -> int:
         """The node that has a cell's present value. One from outside becomes an argument."""
         cell = self.resolved(cell)
+        if WATCHES:
+            refuse_watched(cell)
         if cell not in self.values:
             if self.parent is None:
                 self.settle(cell.device)

@@ -36,6 +36,7 @@ MAX_ITERATIONS = 1 << 20
 """Of a loop, times those of the loops around it."""
 MAX_PROGRAM_DEPTH = 8
 """Loops and named programs, one inside another."""
+MAX_GRADIENT_ORDER = 6
 MAX_PROGRAM_BYTES = 16 << 20
 MAX_SESSION_PROGRAM_BYTES = 256 << 20
 """In all the programs that one session has stored."""

@@ -174,6 +174,10 @@ class Trace:
             value = self._seen[key] = self.new(op, inputs, dtype, shape, params)
         return value
 
+    def shares(self, value: Value) -> bool:
+        """Whether `emit` would give it again."""
+        return self._seen.get((value.op, value.inputs, value.dtype, value.shape, value.params)) is value
+
     def forget(self) -> None:
         """Stops reusing the values recorded so far, for a pass that changes or reorders them."""
         self._seen.clear()

@@ -119,6 +119,13 @@ def attention(
     """
     if min(query.ndim, key.ndim, value.ndim) < 2:
         raise ShapeError(f"needs (..., tokens, features), not {query.shape}, {key.shape} and {value.shape}")
+    weights = softmax(attention_scores(query, key, mask, causal=causal, scale=scale))
+    return astype(matmul(weights, _floating(value)), dtype=query.dtype)
+
+
+def attention_scores(
+    query: Value, key: Value, mask: Value | None = None, *, causal: bool, scale: float | None
+) -> Value:
     scores = matmul(_floating(query), matrix_transpose(_floating(key)))
     scores = scores * ((query.shape[-1] or 1) ** -0.5 if scale is None else scale)
     if mask is not None:
@@ -126,4 +133,4 @@ def attention(
     if causal:
         queries, keys = scores.shape[-2:]
         scores = where(diagonal_offsets(query.trace, queries, keys) <= keys - queries, scores, -math.inf)
-    return astype(matmul(softmax(scores), _floating(value)), dtype=query.dtype)
+    return scores

@@ -1,0 +1,124 @@
+"""Rules for the ops whose primitives would be slow to go back through, or would pick an unusual slope at a kink."""
+
+from typing import Any
+
+from ..dtypes import BOOL, COMPLEX
+from ..graft import apart
+from ..layout import normalize_axis
+from ..ops import nn
+from ..ops.convolution import conv2d, conv_transpose2d
+from ..ops.elementwise import astype, equal, exp, where, widened
+from ..ops.indexing import scatter_add
+from ..ops.linalg import matmul
+from ..ops.movement import flip, matrix_transpose, permute_dims, reshape
+from ..ops.reductions import sum
+from ..ops.windows import Margins, Steps, pair
+from ..trace import Value
+from .backward import cotangent
+from .places import zeros
+from .table import Cotangents, conjugate, fitted, op_rule, scaled
+
+
+@op_rule("abs")
+def _abs(g: Value, y: Value, x: Value) -> Cotangents:
+    return [] if x.dtype in COMPLEX else [where(x < 0, -g, where(equal(x, 0), 0, g))]
+
+
+@op_rule("sign")
+def _sign(g: Value, y: Value, x: Value) -> Cotangents:
+    return [] if x.dtype in COMPLEX else [None]
+
+
+@op_rule("logaddexp")
+def _logaddexp(g: Value, y: Value, a: Value, b: Value) -> Cotangents:
+    gap = widened(astype(a, dtype=y.dtype)) - b
+    gap = where(equal(a, b) & ~equal(gap, 0), 0, gap)  # equal infinities
+    return g * nn.sigmoid(gap), g * nn.sigmoid(-gap)
+
+
+@op_rule("relu")
+def _relu(g: Value, y: Value, x: Value) -> Cotangents:
+    return [where(y <= 0, 0, g)]
+
+
+@op_rule("sigmoid")
+def _sigmoid(g: Value, y: Value, x: Value) -> Cotangents:
+    return [scaled(g, nn.sigmoid(widened(x)) * nn.sigmoid(-widened(x)))]
+
+
+@op_rule("softmax")
+def _softmax(g: Value, y: Value, x: Value, *, axis: int) -> Cotangents:
+    weighted = scaled(widened(y), widened(g))
+    return [weighted - y * sum(weighted, axis=axis, keepdims=True)]
+
+
+@op_rule("log_softmax")
+def _log_softmax(g: Value, y: Value, x: Value, *, axis: int) -> Cotangents:
+    return [g - exp(widened(y)) * sum(widened(g), axis=axis, keepdims=True)]
+
+
+@op_rule("attention")
+def _attention(g: Value, y: Value, query: Value, key: Value, value: Value, *mask: Value, **params: Any) -> Cotangents:
+    scores = nn.attention_scores(query, key, *mask, **params)
+    weights, g = nn.softmax(scores), widened(g)
+    weighted = weights * fitted(matmul(g, matrix_transpose(widened(value))), weights)
+    of_scores = weighted - weights * sum(weighted, axis=-1, keepdims=True)
+
+    def through_scores(index: int) -> Value:
+        return apart(
+            lambda g, *inputs: cotangent(inputs[index], nn.attention_scores(*inputs, **params), g),
+            [of_scores, query, key, *mask],
+        )
+
+    of_mask = [None if x.dtype == BOOL else through_scores(2) for x in mask]
+    return through_scores(0), through_scores(1), matmul(matrix_transpose(weights), g), *of_mask
+
+
+@op_rule("gather", "take_along_axis")
+def _gather(g: Value, y: Value, x: Value, indices: Value, *, axis: int | None) -> Cotangents:
+    """Adding along one axis leaves the others to run in parallel."""
+    if axis is None or indices.shape != y.shape:
+        return []
+    axis = normalize_axis(axis, x.ndim)
+    if (x.shape[:axis], x.shape[axis + 1 :]) != (y.shape[:axis], y.shape[axis + 1 :]):
+        return []
+    return [scatter_add(zeros(x), where(indices < 0, indices + x.shape[axis], indices), g, axis=axis)]
+
+
+@op_rule("conv2d")
+def _conv2d(
+    g: Value, y: Value, x: Value, weight: Value, *bias: Value,
+    stride: Steps, padding: Margins, dilation: Steps, groups: int,
+) -> Cotangents:  # fmt: skip
+    (outputs, each, *size), weight = weight.shape, conjugate(weight)
+    reach = [gap * (taps - 1) for gap, taps in zip(pair(dilation), size)]
+    rows, columns = [span - margin for span, margin in zip(reach, pair(padding))]
+    if not x.size:
+        return []
+    if pair(stride) == (1, 1) and min(rows, columns) >= 0:
+        turned = permute_dims(reshape(weight, shape=(groups, outputs // groups, each, *size)), axes=(0, 2, 1, 3, 4))
+        turned = reshape(flip(turned, axis=(3, 4)), shape=(groups * each, outputs // groups, *size)).dense()
+        return [conv2d(g, turned, padding=(rows, columns), dilation=dilation, groups=groups)]
+    down, across = [
+        (length + 2 * margin - span - 1) % step
+        for length, margin, span, step in zip(x.shape[2:], pair(padding), reach, pair(stride))
+    ]
+    options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return [conv_transpose2d(g, weight, output_padding=(down, across), **options)]
+
+
+@op_rule("conv_transpose2d")
+def _conv_transpose2d(
+    g: Value, y: Value, x: Value, weight: Value, *bias: Value, output_padding: Margins, **options: Any
+) -> Cotangents:
+    """It is the transpose of `conv2d`, whose output may have a few more rows and columns than x."""
+
+    def convolved(g: Value, weight: Value) -> Value:
+        whole = conv2d(g, weight, **options)
+        return whole.view(whole.layout.slice(2, slice(x.shape[2])).slice(3, slice(x.shape[3])))
+
+    def of_weight(g: Value, weight: Value, x: Value) -> Value:
+        result = convolved(g, conjugate(weight))
+        return cotangent(weight, result, astype(x, dtype=result.dtype))
+
+    return convolved(g, conjugate(weight)), apart(of_weight, [g, weight, x])
