@@ -24,6 +24,7 @@ from tensorwire_schemas.errors import (
 )
 from tensorwire_schemas.layout import Layout, Shape, checked_size
 
+from ._host import unwrapped
 from ._tracers import concrete
 
 Axes: TypeAlias = int | Sequence[int]
@@ -74,6 +75,7 @@ def dtype_name(dtype: object) -> str | None:
 
 def host_array(obj: Any, dtype: DType | None = None) -> Array:
     """`numpy.asarray`, with typed errors. A numeric array keeps its dtype, and is converted as it is sent."""
+    obj = unwrapped(obj)
     if isinstance(obj, np.ma.MaskedArray):
         raise DTypeError("a masked array would lose its mask; pass obj.filled(...)")
     try:

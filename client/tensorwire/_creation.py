@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
@@ -12,14 +11,14 @@ from numpy.typing import DTypeLike
 from tensorwire_schemas.dtypes import COMPLEX, FLOAT64, FLOATS, INT64
 from tensorwire_schemas.errors import ArgumentError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout
-from tensorwire_schemas.limits import MAX_RANK
 
 from . import _record
 from ._arguments import Axes, dtype_name, host_array, integer, integers, numpy_dtype, optional_integer
 from ._array import LazyBuffer, Operand
 from ._data_types import result_type
 from ._device import Device, default_device
-from ._manipulation import broadcast_arrays, broadcast_to, moveaxis, read_only, stack, together
+from ._manipulation import broadcast_arrays, broadcast_to, moveaxis, read_only, together
+from ._nested import first_array, stacked
 from ._tracers import TRACING, assume, is_traced, tracing_tape
 
 
@@ -42,23 +41,9 @@ def asarray(
         raise ArgumentError("this array cannot be made without a copy")
     if here:
         return _record.apply("astype", (obj,), {"dtype": dtype_name(obj.dtype if target is None else target)})
-    if (inner := _first_array(obj)) is not None:
-        return stack([asarray(item, target, device=device or inner.device) for item in obj])
+    if (inner := first_array(obj)) is not None:
+        return stacked(obj, target, device or inner.device)
     return _record.from_host(obj, target, device or (default_device() if tape is None else tape.root.device))
-
-
-def _first_array(obj: object) -> LazyBuffer | None:
-    """The first remote array in nested lists, if there is one."""
-    level = obj if isinstance(obj, list | tuple) else ()
-    for _ in range(MAX_RANK):
-        kinds = set(map(type, level))
-        if LazyBuffer in kinds:
-            return next(item for item in level if type(item) is LazyBuffer)
-        if kinds.isdisjoint((list, tuple)):
-            break
-        rows = {id(item): item for item in level if type(item) in (list, tuple)}  # a list may hold itself
-        level = list(itertools.chain.from_iterable(rows.values()))
-    return None
 
 
 def array(obj: Any, /, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
