@@ -24,11 +24,11 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 
 _NAMES = {
-    "absolute": "abs", "amax": "max", "amin": "min", "arccos": "acos", "arccosh": "acosh", "arcsin": "asin",
+    "absolute": "abs", "arccos": "acos", "arccosh": "acosh", "arcsin": "asin",
     "arcsinh": "asinh", "arctan": "atan", "arctan2": "atan2", "arctanh": "atanh", "around": "round",
     "concatenate": "concat", "conjugate": "conj", "invert": "bitwise_invert", "left_shift": "bitwise_left_shift",
     "power": "pow", "right_shift": "bitwise_right_shift", "special.psi": "special.digamma",
-    "degrees": "rad2deg", "radians": "deg2rad", "lib.stride_tricks.sliding_window_view": "sliding_window_view",
+    "degrees": "rad2deg", "radians": "deg2rad",
 }  # fmt: skip
 """Our names for NumPy's and SciPy's."""
 

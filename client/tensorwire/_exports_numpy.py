@@ -1,5 +1,6 @@
 """Public names."""
 
-from . import _einops, _numpy_shapes  # noqa: F401
+from . import _einops, _numpy_reductions, _numpy_shapes, lib  # noqa: F401
+from ._switches import check_dispatch
 
-__all__: list[str] = []
+__all__ = ["check_dispatch", "lib"]
