@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tensorwire as tw
+from differences import check_gradient
 from programs import COMPLEX, DTYPES, EPSILON, FLOATS, INTEGERS, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -257,3 +258,17 @@ def test_rounding_keeps_what_scaling_would_overflow(dev):
     assert_same(tw.round(a, 5).numpy(), a)
     assert_same(tw.round(a, 300).numpy(), a)
     assert_same(tw.round(a[:3], -300).numpy(), np.zeros(3, "float32"))
+
+
+def test_gradients_match_differences_also_where_a_composite_branches(dev):
+    x, y = np.random.default_rng(0).standard_normal((2, 3, 4))
+    joins = np.array([0, 1e-9, 0.0095, 1, -2, 1j, 1 + 1j])
+    cases = [
+        (tw.cbrt, x), (tw.exp2, joins.real), (tw.sinc, joins.real), (tw.sinc, joins), (tw.expm1, joins),
+        (tw.sign, joins[3:]), (tw.conj, joins), (tw.angle, joins[5:]), (tw.nan_to_num, joins), (tw.nextafter, x, y),
+        (tw.fmax, x, y), (tw.diag, x[0]), (lambda a: tw.tile(tw.roll(a, (1, 2), (0, 1)), 2), x),
+        (lambda a: tw.sliding_window_view(a, (2, 2)), x),
+    ]  # fmt: skip
+    for function, *arrays in cases:
+        check_gradient(function, *arrays, order=2)
+    assert tw.grad(tw.cbrt)(tw.asarray(0.0)).item() == np.inf

@@ -2,9 +2,9 @@
 
 from ..dtypes import COMPLEX
 from ..trace import Value
-from .creation import filled
-from .elementwise import atan2
-from .parts import joined, parts
+from .creation import filled, iota
+from .elementwise import atan2, where
+from .parts import parts, partwise
 from .table import declare, op
 
 
@@ -25,7 +25,9 @@ def imag(x: Value) -> Value:
 @op
 def conj(x: Value) -> Value:
     """The complex conjugate."""
-    return joined(real_part(x), -imag(x)) if x.dtype in COMPLEX else x
+    if x.dtype not in COMPLEX:
+        return x
+    return partwise(lambda floats: where(iota(x.trace, size=floats.size) & 1, -floats, floats), x)
 
 
 @op

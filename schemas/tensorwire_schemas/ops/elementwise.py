@@ -29,7 +29,7 @@ from ..dtypes import (
 from ..errors import DTypeError
 from ..layout import broadcast_shapes
 from ..trace import Number, Value
-from .parts import joined, parts
+from .parts import joined, parts, partwise
 from .table import declare, op
 
 Unary = Callable[[Value], Value]
@@ -148,10 +148,10 @@ def expm1(x: Value) -> Value:
         return primitive("expm1", x)
     a, b = parts(x)
     wild = isinf(a) & ~isfinite(b)  # an infinite size, or none, at an unknown angle
-    near = expm1(a) * cos(b) - 2 * square(sin(b / 2))
+    near = expm1(a) * cos(b) - 2 * square(sin(b / 2)) + 0.0  # never -0
     return joined(
-        where(wild | equal(a, -math.inf), expm1(a), where(equal(a, 0) & equal(b, 0), 0, near)),
-        where(equal(b, 0), b, where(wild & (a < 0), 0, exp(a) * sin(b))),
+        where(wild | equal(a, -math.inf), expm1(a), near),
+        where(equal(b, 0) & ~isfinite(exp(a)), b, where(wild & (a < 0), 0, exp(a) * sin(b))),
     )
 
 
@@ -344,7 +344,7 @@ def trunc(x: Value) -> Value:
 def round(x: Value, *, decimals: Annotated[int, Field(ge=-308, le=308)] = 0) -> Value:
     """The nearest multiple of 10**-decimals, with ties to even. A complex number's parts are rounded apart."""
     if x.dtype in COMPLEX:
-        return joined(*[round(part, decimals=decimals) for part in parts(x)])
+        return partwise(lambda floats: round(floats, decimals=decimals), x)
     if decimals == 0 or (decimals > 0 and x.dtype not in FLOATS):
         return _rounded("rint", x)
     wide = widened(x) if x.dtype in FLOATS else astype(x, dtype=FLOAT64)

@@ -1,5 +1,7 @@
 """Complex values as pairs of floats. Kernels have no complex numbers, but they can compute on the parts."""
 
+from collections.abc import Callable
+
 from ..dtypes import COMPLEX, COMPLEX64, COMPLEX128, FLOAT32, PARTS
 from ..layout import Layout, broadcast_shapes
 from ..trace import Value
@@ -29,3 +31,11 @@ def joined(real: Value, imag: Value) -> Value:
     for index, part in enumerate((real, imag) if layout.size else ()):
         pairs = real.trace.emit("update", (pairs, part), pairs.dtype, pairs.shape, part_layout(layout, index))
     return pairs.view(layout, COMPLEX64 if real.dtype == FLOAT32 else COMPLEX128)
+
+
+def partwise(function: Callable[[Value], Value], z: Value) -> Value:
+    """Applies an elementwise function to all the parts, which it gets as one vector: real, imaginary, real, ..."""
+    if z.size == 0:
+        return z
+    floats = function(z.memory().view(Layout.contiguous((2 * z.size,)), PARTS[z.dtype]))
+    return floats.memory().view(Layout.contiguous(z.shape), z.dtype)

@@ -10,7 +10,7 @@ from ..layout import Layout
 from ..trace import Value
 from . import elementwise as e
 from .elementwise import astype, converted, equal, isnan, primitive, where, widened
-from .parts import joined, parts
+from .parts import partwise
 from .table import op
 
 
@@ -62,7 +62,19 @@ def float_power(x1: Value, x2: Value) -> Value:
 @op
 def exp2(x: Value) -> Value:
     """2**x."""
-    return e.pow(x.trace.lift(2), *converted(np.exp2, x))
+    (x,) = converted(np.exp2, x)
+    if x.dtype in COMPLEX:
+        return e.pow(x.trace.lift(2), x)
+    wide = widened(x)
+    info, word = np.finfo(wide.dtype), np.dtype(f"i{wide.dtype.itemsize}")
+    reach = info.maxexp * 1.5
+    wide = where(wide > reach, reach, where(wide < -reach, -reach, wide))
+    whole = e.round(wide)
+    result = e.exp((wide - whole) * math.log(2))
+    half = e.floor(whole * 0.5)
+    for power in (half, whole - half):  # each of the two factors is a normal float, even if their product is not
+        result *= _reinterpreted(astype((power + (info.maxexp - 1)) * 2.0**info.nmant, dtype=word), wide.dtype)
+    return astype(result, dtype=x.dtype)
 
 
 @op
@@ -109,9 +121,11 @@ def sinc(x: Value) -> Value:
     """sin(pi * x) / (pi * x), and 1 at 0."""
     dtype = promote(x.dtype, float)
     turned = widened(astype(x, dtype=dtype)) * math.pi
-    zero = equal(turned, 0)
-    turned = where(zero, 1, turned)
-    return astype(where(zero, 1, e.sin(turned) / turned), dtype=dtype)
+    # Near 0 a series is as accurate, and unlike the quotient it has accurate derivatives.
+    small = e.abs(turned) < (0.03 if np.finfo(turned.dtype).bits == 64 else 0.4)
+    square = turned * turned
+    series = 1 + square * (-1 / 6 + square * (1 / 120 - square * (1 / 5040)))
+    return astype(where(small, series, e.sin(turned) / turned), dtype=dtype)
 
 
 @op
@@ -130,7 +144,7 @@ def isneginf(x: Value) -> Value:
 def nan_to_num(x: Value, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Value:
     """x, with numbers in place of NaN and the infinities: by default 0, and the largest finite ones."""
     if x.dtype in COMPLEX:
-        return joined(*[nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in parts(x)])
+        return partwise(lambda floats: nan_to_num(floats, nan=nan, posinf=posinf, neginf=neginf), x)
     if x.dtype not in FLOATS:
         return x
     largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
