@@ -71,8 +71,7 @@ def test_every_name_and_signature_of_the_standard_is_met():
             positional = [p for p in wanted.values() if p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL)]
             named = [p for p in wanted.values() if p not in positional]
             signature.bind(*positional, **{p.name: p for p in named})
-            signature.bind(*[p for p in wanted.values() if p.default is p.empty and p.kind is not p.KEYWORD_ONLY],
-                           **{p.name: p for p in named if p.default is p.empty and p.kind is p.KEYWORD_ONLY})  # fmt: skip
+            signature.bind(*positional, **{p.name: p for p in named if p.default is p.empty})
     assert checked > 165
     assert tw.__array_api_version__ == strict.__array_api_version__
 
@@ -117,23 +116,24 @@ xp.linspace(1j, 2, 5) | xp.linspace(v, 9, 4, False, axis=1) | xp.linspace(v, m[:
 xp.linspace(-3, 4, 5, dtype=int) | xp.linspace(0, 1, 0) | xp.linspace(2, 3, 1) | xp.logspace(0, 3, 4, base=2.0)
 xp.full(2, 1j) | xp.full(2, 2**70, xp.float32) | xp.full_like(z, 2 - 1j) | xp.ones_like(m, shape=2)
 xp.identity(3, "int8") | xp.tri(3, 4, -1) | xp.tri(2, dtype=bool) | xp.diag(v, -2) | xp.diag(z[0, 0], 1)
-xp.diag(m.T, -1) | xp.diag(m, 9) | xp.diag(none[:, 0], 1) | xp.array(m, "float32")
-xp.asarray([v, v]) | xp.asarray([[s, 1.5], (2, v[0])]) | xp.asarray([[0, 0, 0], v], "int8") | xp.asarray([np.ones(3), v])
+xp.diag(m.T, -1) | xp.diag(m, 9) | xp.diag(none[:, 0], 1) | xp.array(m, "float32") | xp.asarray([v, v])
+xp.asarray([[s, 1.5], (2, v[0])]) | xp.asarray([[0, 0, 0], v], "int8") | xp.asarray([np.ones(3), v])
 xp.broadcast_arrays(v[:, None], m, 2) | xp.roll(x, 5) | xp.roll(x.T, (1, -7), (0, 2)) | xp.roll(z, (1, 2), 1)
 xp.roll(x.reshape(2, 3, 2, 2), 1, (0, 1, 2, 3)) | xp.roll(none, 1, 0) | xp.roll(s, 3) | xp.roll(m[1:], 4, -1)
-xp.tile(m.T, 2) | xp.tile(v[1:], (2, 1, 3)) | xp.tile(s, ()) | xp.tile(x, (0, 2)) | xp.tile(z[1], (2, 1)) | xp.tile(s, 3)
-xp.transpose(x) | xp.transpose(x, (1, 0, -1)) | xp.ravel(x[:, 1]) | xp.ravel(x, "F") | xp.copy(m.T)
-xp.atleast_1d(s, v) | xp.atleast_2d(s, v, x) | xp.atleast_3d(s, v, m, x) | xp.atleast_2d(v)
-xp.hstack([s, v]) | xp.hstack([m, m]) | xp.vstack([v, m.T]) | xp.vstack([v, v], dtype="float64")
-xp.column_stack([v, m]) | xp.dstack([v, v]) | xp.dstack([m, m]) | xp.array_split(x, 3, -1) | xp.array_split(v, 5)
-xp.array_split(m, [1, 9], 1) | xp.split(x, 2, 2) | xp.fliplr(x) | xp.flipud(v) | [xp.rot90(x, k, (2, 0)) for k in range(-1, 4)]
-windows(x, (2, 2), (1, 2)) | windows(m[:, ::-1], (2, 3)) | windows(v, (2, 2), (0, 0)) | windows(v, 0)
-xp.real(z[1].T) | xp.imag(z[:, ::-2]) | xp.imag(m) | xp.real(m) | xp.conj(z[1, 1:]) | xp.conj(z[0, 0, 0]) | xp.conj(z[:0])
-xp.conj(z.T) | xp.conj(m) | xp.angle(z, deg=True) | xp.angle(v - 2) | xp.round(z / 7, 1) | xp.round(m * 25, -2)
-xp.round(m, 2) | xp.round(x * 25, -1) | xp.divmod(m, -5) | xp.sinc(m / 7) | xp.sinc(z / 20) | xp.exp2(m) | xp.exp2(z)
+xp.tile(m.T, 2) | xp.tile(v[1:], (2, 1, 3)) | xp.tile(s, ()) | xp.tile(x, (0, 2)) | xp.tile(z[1], (2, 1))
+xp.tile(s, 3) | xp.transpose(x) | xp.transpose(x, (1, 0, -1)) | xp.ravel(x[:, 1]) | xp.ravel(x, "F") | xp.copy(m.T)
+xp.atleast_1d(s, v) | xp.atleast_2d(s, v, x) | xp.atleast_3d(s, v, m, x) | xp.atleast_2d(v) | xp.hstack([s, v])
+xp.hstack([m, m]) | xp.vstack([v, m.T]) | xp.vstack([v, v], dtype="float64") | xp.column_stack([v, m])
+xp.dstack([v, v]) | xp.dstack([m, m]) | xp.array_split(x, 3, -1) | xp.array_split(v, 5) | xp.array_split(m, [1, 9], 1)
+xp.split(x, 2, 2) | xp.fliplr(x) | xp.flipud(v) | [xp.rot90(x, k, (2, 0)) for k in range(-1, 4)]
+windows(x, (2, 2), (1, 2)) | windows(m[:, ::-1], (2, 3)) | windows(v, (2, 2), (0, 0)) | windows(v, 0) | xp.real(z[1].T)
+xp.imag(z[:, ::-2]) | xp.imag(m) | xp.real(m) | xp.conj(z[1, 1:]) | xp.conj(z[0, 0, 0]) | xp.conj(z[:0]) | xp.conj(z.T)
+xp.conj(m) | xp.angle(z, deg=True) | xp.angle(v - 2) | xp.round(z / 7, 1) | xp.round(m * 25, -2) | xp.round(m, 2)
+xp.round(x * 25, -1) | xp.divmod(m, -5) | xp.sinc(m / 7) | xp.sinc(z / 20) | xp.exp2(m) | xp.exp2(z)
 xp.float_power(m, 2) | xp.isclose(m, 3, atol=1) | xp.isclose(m, m[::-1], 1.5) | xp.isclose(z, z + 1e-4)
 xp.allclose(x, x + 1e-9) | xp.allclose(v, 2) | xp.array_equal(m, x[0]) | xp.array_equal(v, v[None])
-xp.array_equal(x / x, x / x) | xp.array_equal(x / x, x / x, equal_nan=True) | xp.nan_to_num(m) | xp.nan_to_num(z / 0, nan=2)
+xp.array_equal(x / x, x / x) | xp.array_equal(x / x, x / x, equal_nan=True) | xp.nan_to_num(m)
+xp.nan_to_num(z / 0, nan=2)
 """
 
 
@@ -167,10 +167,10 @@ REFUSED = """
 xp.meshgrid(v, indexing="yx") | xp.linspace(0, 1, -1) | xp.diag(x) | xp.asarray([v, m]) | xp.asarray([v], copy=False)
 xp.broadcast_shapes((2,), (3,)) | xp.broadcast_shapes((-1,)) | xp.broadcast_arrays(v, m) | xp.roll(x, (1, 2), (0, 1, 2))
 xp.roll(x, 1, 3) | xp.tile(v, -1) | xp.ravel(x, "Z") | xp.hstack([]) | xp.vstack([v, m]) | xp.array_split(v, 0)
-xp.split(v, 2) | xp.fliplr(v) | xp.rot90(v) | xp.rot90(x, 1, (0, 1, 2)) | windows(v, 4) | windows(m, 2) | xp.round(x, 0.5)
-xp.cbrt(z) | xp.nextafter(z, z) | xp.isposinf(z) | xp.fmod(z, 2) | xp.result_type() | xp.isdtype(x.dtype, "real")
-xp.can_cast(x.dtype, x.dtype, "sure") | xp.imag(v).__setitem__(0, 1) | xp.diag(m).__setitem__(0, 1)
-windows(v, 2).__setitem__(0, 1)
+xp.split(v, 2) | xp.fliplr(v) | xp.rot90(v) | xp.rot90(x, 1, (0, 1, 2)) | windows(v, 4) | windows(m, 2)
+xp.round(x, 0.5) | xp.cbrt(z) | xp.nextafter(z, z) | xp.isposinf(z) | xp.fmod(z, 2) | xp.result_type()
+xp.isdtype(x.dtype, "real") | xp.can_cast(x.dtype, x.dtype, "sure") | xp.imag(v).__setitem__(0, 1)
+xp.diag(m).__setitem__(0, 1) | windows(v, 2).__setitem__(0, 1)
 """
 
 
@@ -191,7 +191,8 @@ def test_views_write_through_and_copies_do_not(dev):
         ours, theirs = both(f"({line}.__setitem__(0, -9), z)[1]", dev)
         np.testing.assert_array_equal(ours().numpy(), theirs(), line)
     x = tw.asarray([np.nan, np.inf])
-    assert tw.nan_to_num(x, copy=False, posinf=5) is x and x.tolist() == [0, 5]
+    assert tw.nan_to_num(x, copy=False, posinf=5) is x
+    assert x.tolist() == [0, 5]
 
 
 def test_asarray_takes_buffers_and_refuses_a_list_that_holds_itself(dev):

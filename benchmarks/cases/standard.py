@@ -2,10 +2,12 @@
 
 from ..expressions import Case
 
+_ON_PARTS = "conj", "angle", "sign", "round", "isinf", "isnan", "expm1"
+
 OPS = [
     *(Case(f"xp.{name}(signed)") for name in ("cbrt", "exp2", "deg2rad", "rad2deg", "isposinf", "isneginf")),
     *(Case(f"xp.{name}(signed, y)") for name in ("nextafter", "fmax", "fmin", "fmod", "heaviside", "isclose")),
-    *(Case(f"xp.{name}(x)", dtype="complex64") for name in ("conj", "angle", "sign", "round", "isinf", "isnan", "expm1")),
+    *(Case(f"xp.{name}(x)", dtype="complex64") for name in _ON_PARTS),
     *map(Case, (
         "xp.sinc(x)", "xp.float_power(x, y)", "xp.nan_to_num(signed)", "xp.round(signed, decimals=2)",
         "xp.roll(x, shift=5)", "xp.roll(x, shift=(3, -4), axis=(0, 1))",

@@ -90,7 +90,7 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype in SIGNED else (0, (1 << bits) - 1)
 
 
-Operand: TypeAlias = DType | type[int] | type[float]
+Operand: TypeAlias = DType | type[int] | type[float] | type[complex]
 """An operand's dtype, or the type of a Python number, which adapts to the other operands."""
 
 
