@@ -18,13 +18,15 @@ from tensorwire_schemas.errors import (
     TensorwireError,
     quoted,
 )
-from tensorwire_schemas.layout import Layout, broadcast_shapes, checked_size
+from tensorwire_schemas.layout import Layout, broadcast_shapes, checked_size, normalize_axis
 
-from . import _array, _elementwise, _manipulation, _record
+from . import _array, _counting, _elementwise, _manipulation, _record
+from ._arguments import integer
+from ._operands import remote
 from ._tracers import TRACING, Scalar, assume, concrete, example, holds_scalars, step, tracing_tape, varies
 
 if TYPE_CHECKING:
-    from ._array import LazyBuffer
+    from ._array import LazyBuffer, Operand
 
 
 def _parse(key: Any, rank: int) -> list[Any]:
@@ -50,9 +52,9 @@ def _parse(key: Any, rank: int) -> list[Any]:
     # NumPy's reductions give scalars, and a scalar index gives a view. One that picks a single element need not wait.
     if TRACING and tracing_tape():  # which cannot wait for a value, so there it gives a copy, as a 0-d array does
         return parts
-    remote = [type(part) is _array.LazyBuffer and part._is_scalar() and part.dtype != BOOL for part in parts]
-    if any(remote) and not (len(parts) == rank and all(r or type(part) is int for r, part in zip(remote, parts))):
-        return [int(part) if scalar else part for scalar, part in zip(remote, parts)]
+    scalars = [type(part) is _array.LazyBuffer and part._is_scalar() and part.dtype != BOOL for part in parts]
+    if any(scalars) and not (len(parts) == rank and all(r or type(part) is int for r, part in zip(scalars, parts))):
+        return [int(part) if scalar else part for scalar, part in zip(scalars, parts)]
     return parts
 
 
@@ -163,25 +165,32 @@ class _Lookup(NamedTuple):
     indices: LazyBuffer
 
 
+def _place(parts: list[Any], arrays: list[tuple[int, Any]]) -> int:
+    """NumPy leaves the new axes in place if the arrays and integers stand together, and else puts them first."""
+    together = [i for i, part in enumerate(parts) if type(part) in (int, Scalar) or _is_array(part)]
+    return arrays[0][0] if together[-1] - together[0] == len(together) - 1 else 0
+
+
 def _lookup(view: LazyBuffer, parts: list[Any], arrays: list[tuple[int, Any]]) -> _Lookup:
     axes: list[int] = []
-    indices: list[Any] = []
+    indices, sizes = [], []
     for axis, part in arrays:
-        # The result's shape depends on a mask's values, so a remote mask is downloaded.
-        found = np.nonzero(np.asarray(part)) if part.dtype == BOOL else (part,)
-        axes += range(axis, axis + len(found))
-        indices += found
-    # NumPy leaves the new axes in place if the arrays and integers stand together, and else puts them first.
-    together = [i for i, part in enumerate(parts) if type(part) in (int, Scalar) or _is_array(part)]
-    place = axes[0] if together[-1] - together[0] == len(together) - 1 else 0
+        masks = part.dtype == BOOL
+        axes += range(axis, axis + (part.ndim if masks else 1))
+        sizes.append(part.size if masks else view.shape[axis])
+        indices.append(
+            _counting.positions(part, view.device)
+            if masks
+            else _record.apply("check_index", (part,), {"size": sizes[-1]}, view.device)
+        )
+    place = _place(parts, arrays)
     moved = _manipulation.moveaxis(view, axes, range(place, place + len(axes)))
     try:
         broadcast_shapes(*[index.shape for index in indices])
     except ShapeError as error:
         raise IndexingError(f"the index arrays' {error}") from None
-    sizes = moved.shape[place : place + len(axes)]
-    flat, *others = (_record.apply("check_index", (i,), {"size": size}, view.device) for i, size in zip(indices, sizes))
-    for index, size in zip(others, sizes[1:]):
+    flat = indices[0]
+    for index, size in zip(indices[1:], sizes[1:]):
         flat = flat * size + index
     merged = moved.reshape(*moved.shape[:place], math.prod(sizes), *moved.shape[place + len(axes) :])
     return _Lookup(moved, merged, place, flat)
@@ -220,6 +229,19 @@ def _same_place(a: Layout, b: Layout) -> bool:
     return a[:2] == b[:2] and (a.offset is b.offset or (type(a.offset) is type(b.offset) is int and a == b))
 
 
+def _same_for_all(values: LazyBuffer, target: LazyBuffer, mask: Any, axis: int, place: int) -> LazyBuffer | None:
+    """If every place that a mask picks gets the same values, and so their count need not be read: those, lined up."""
+    if values.size == 1:
+        return values.reshape(())
+    others = [*target.shape[:axis], *target.shape[axis + mask.ndim :]]
+    shape = (*others[:place], 1, *others[place:])
+    if type(mask) is np.ndarray or any(dim not in (1, fit) for dim, fit in zip(values.shape[::-1], shape[::-1])):
+        return None
+    spare = max(values.ndim - len(shape), 0)
+    values = _manipulation.broadcast_to(values, (1,) * spare + shape)
+    return values.reshape(*others[:axis], *[1] * mask.ndim, *others[axis:])
+
+
 def write(x: LazyBuffer, key: Any, values: Any) -> None:
     parts = _parse(key, x.ndim)
     layout, arrays = _select(x.layout(), parts)
@@ -232,13 +254,35 @@ def write(x: LazyBuffer, key: Any, values: Any) -> None:
         return _record.write(target, values)
     values = _record.apply("astype", (values,), {"dtype": x.dtype.name}, x.device)
     (axis, mask), *others = arrays
-    if not others and mask.dtype == BOOL and values.size == 1:  # then a remote mask need not be downloaded
+    masked = not others and mask.dtype == BOOL
+    if masked and (same := _same_for_all(values, target, mask, axis, _place(parts, arrays))) is not None:
         mask = mask.reshape(*mask.shape, *[1] * (target.ndim - axis - mask.ndim))
-        return _record.write(target, _elementwise.where(mask, values.reshape(()), target))
+        return _record.write(target, _elementwise.where(mask, same, target))
     moved, merged, axis, indices = _lookup(target, parts, arrays)
     before, after = merged.shape[:axis], merged.shape[axis + 1 :]
     shape = before + indices.shape + after
     spare = max(values.ndim - len(shape), 0)
     values = _manipulation.broadcast_to(values, (1,) * spare + shape).reshape(*before, indices.size, *after)
-    result = _record.apply("index_set", (merged, indices.reshape(indices.size), values), {"axis": axis})
+    params = {"axis": axis, "distinct": masked}
+    result = _record.apply("index_set", (merged, indices.reshape(indices.size), values), params)
     _record.write(moved, result.reshape(moved.shape))
+
+
+def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> LazyBuffer:
+    """result[..., i, ...] = x[..., indices[..., i, ...], ...], with the other axes broadcast. None flattens x."""
+    if axis is None:
+        x, axis = remote(x, indices).reshape(-1), 0
+    return _record.apply("take_along_axis", (x, indices), {"axis": integer(axis)})
+
+
+def put_along_axis(x: LazyBuffer, indices: Operand, values: Operand, /, axis: int | None) -> None:
+    """x[..., indices[..., i, ...], ...] = values[..., i, ...], in place. Of equal indices, the last wins."""
+    if type(x) is not _array.LazyBuffer:
+        raise DTypeError(f"can only write to a LazyBuffer, not {quoted(x)}")
+    target, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis(integer(axis), x.ndim))
+    places = _record.apply("check_index", (indices,), {"size": target.shape[axis]}, x.device)
+    if places.ndim != target.ndim:
+        raise ShapeError(f"indices of shape {places.shape} need as many dimensions as shape {target.shape}")
+    places = _manipulation.broadcast_to(places, (*target.shape[:axis], places.shape[axis], *target.shape[axis + 1 :]))
+    result = _record.apply("scatter_set", (target, places, assignable(values, x)), {"axis": axis})
+    _record.write(x, result.reshape(x.shape))

@@ -1,6 +1,6 @@
 """Ops that read or write at computed positions.
 
-`take` has NumPy's indices, which may be negative. The others have candle's: an index is from 0 up to the axis's
+`take` and `take_along_axis` have NumPy's indices, which may be negative. The others have candle's: an index is from 0 up to the axis's
 size, and the largest value of its dtype means "none", which reads as zero and is not written.
 """
 
@@ -11,17 +11,18 @@ from pydantic import Field
 
 from ..dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, INT64, INTEGERS, UINT64, integer_range
 from ..errors import DTypeError, IndexingError, ShapeError
-from ..layout import Layout, Shape, normalize_axis
+from ..layout import Layout, Shape, broadcast_shapes, normalize_axis
 from ..limits import MAX_TENSOR_BYTES
 from ..trace import Value
-from .creation import iota
+from .creation import filled, iota
 from .elementwise import astype, equal, minimum, where, widened
 from .movement import broadcast_to, fitted, reshape, view
 from .reductions import max
 from .table import op
 
 
-def _bounded(indices: Value, low: int, size: int) -> Value:
+def bounded(indices: Value, low: int, size: int) -> Value:
+    """The indices as int64. One that is not from `low` up to `size` is a run-time error."""
     if indices.dtype not in INTEGERS:
         raise DTypeError(f"indices must be integers, not {indices.dtype}")
     if size == 0 and indices.size:
@@ -36,7 +37,7 @@ def _bounded(indices: Value, low: int, size: int) -> Value:
 @op
 def check_index(indices: Value, *, size: Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]) -> Value:
     """Indices into an axis of the given size, as int64 counted from its start. One out of range is an error."""
-    indices = _bounded(indices, -size, size)
+    indices = bounded(indices, -size, size)
     return where(indices < 0, indices + size, indices)
 
 
@@ -70,13 +71,25 @@ def gathered(x: Value, indices: Value, axis: int) -> Value:
     return taken(x.view(Layout((high - low,), (1,), low)), positions, 0)
 
 
+@op
+def take_along_axis(x: Value, indices: Value, *, axis: int = -1) -> Value:
+    """result[..., i, ...] = x[..., indices[..., i, ...], ...], with the other axes broadcast."""
+    axis = normalize_axis(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"indices of shape {indices.shape} need as many dimensions as shape {x.shape}")
+    shape = broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
+    x = broadcast_to(x, shape=(*shape[:axis], x.shape[axis], *shape[axis + 1 :]))
+    indices = broadcast_to(check_index(indices, size=x.shape[axis]), shape=shape)
+    return gathered(x, indices, axis) if indices.size else filled(x, 0, shape)
+
+
 def _optional(indices: Value, size: int) -> tuple[Value, Value]:
     """Which indices mean "none", and the indices in range with those as 0."""
     indices = astype(indices, dtype=indices.dtype)
     if indices.dtype not in INTEGERS:
         raise DTypeError(f"indices must be integers, not {indices.dtype}")
     absent = equal(indices, astype(indices.trace.lift(integer_range(indices.dtype)[1]), dtype=indices.dtype))
-    return absent, _bounded(where(absent, 0, indices), 0, size)
+    return absent, bounded(where(absent, 0, indices), 0, size)
 
 
 @op
@@ -147,9 +160,12 @@ def _by_slices(combine: str, x: Value, indices: Value, values: Value, axis: int)
 
 
 @op
-def index_set(x: Value, indices: Value, values: Value, *, axis: int) -> Value:
-    """x, with slice i of the values in place of its slice indices[i]. Of equal indices, the last wins."""
-    return _by_slices("set", x, indices, values, axis)
+def index_set(x: Value, indices: Value, values: Value, *, axis: int, distinct: bool = False) -> Value:
+    """x, with slice i of the values in place of its slice indices[i]. Of equal indices, the last wins.
+
+    With `distinct`, the slices are written in parallel, and of equal indices any may win.
+    """
+    return _by_slices("place" if distinct else "set", x, indices, values, axis)
 
 
 @op

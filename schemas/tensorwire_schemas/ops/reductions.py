@@ -57,9 +57,15 @@ def _accumulate(combine: str, x: Value, axis: Axes | None, keepdims: bool) -> Va
     return _reduce(combine, astype(x, dtype=_WIDER.get(x.dtype, x.dtype)), axis, keepdims)
 
 
+def total_dtype(x: Value, dtype: DType | None) -> DType:
+    """That of a sum or a product: by default, integers widen to 64 bits."""
+    if dtype is not None:
+        return dtype
+    return UINT64 if x.dtype in UNSIGNED else INT64 if x.dtype in SIGNED or x.dtype == BOOL else x.dtype
+
+
 def _total(combine: str, x: Value, axis: Axes | None, dtype: DType | None, keepdims: bool) -> Value:
-    if dtype is None:
-        dtype = UINT64 if x.dtype in UNSIGNED else INT64 if x.dtype in SIGNED or x.dtype == BOOL else x.dtype
+    dtype = total_dtype(x, dtype)
     x = astype(x, dtype=dtype)
     return astype(_accumulate(combine, astype(x, dtype=INT64) if dtype == BOOL else x, axis, keepdims), dtype=dtype)
 
@@ -128,7 +134,7 @@ def argmin(x: Value, *, axis: int | None = None, keepdims: bool = False) -> Valu
     return _first("minimum", x, axis, keepdims)
 
 
-def _inexact(x: Value) -> Value:
+def inexact(x: Value) -> Value:
     return x if x.dtype in FLOATS or x.dtype in COMPLEX else astype(x, dtype=FLOAT64)
 
 
@@ -140,7 +146,7 @@ def _average(x: Value, axis: Axes | None, keepdims: bool, correction: float = 0)
 @op
 def mean(x: Value, *, axis: Axes | None = None, keepdims: bool = False) -> Value:
     """The arithmetic mean."""
-    return _average(_inexact(x), axis, keepdims)
+    return _average(inexact(x), axis, keepdims)
 
 
 def _variance_in_one_pass(x: Value, axis: Axes | None, correction: float, keepdims: bool) -> Value:
@@ -155,7 +161,7 @@ def _variance_in_one_pass(x: Value, axis: Axes | None, correction: float, keepdi
 
 
 def _spread(x: Value, axis: Axes | None, correction: float, keepdims: bool, root: bool) -> Value:
-    x = _inexact(x)
+    x = inexact(x)
     wide = widened(x)
     if wide.dtype == FLOAT32 and x.size:
         variance = _variance_in_one_pass(wide, axis, correction, keepdims)

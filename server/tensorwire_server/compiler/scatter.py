@@ -28,6 +28,10 @@ def describe(root: Value, target: Target) -> KernelCall:
     (_, indices, values, check, *moved), (combine, layout) = root.inputs, root.params
     (outer, count, inner), size = indices.shape, layout.shape[1]
     strides = [layout.strides, indices.layout.strides, values.layout.strides]
+    if combine == "place" and 1 in (outer, inner):  # the indices differ, so their axis can be a parallel one
+        spare = 2 if inner == 1 else 0
+        outer, count, inner = (outer, 1, count) if spare else (count, 1, inner)
+        strides = [(*row[:spare], row[1] if i else 0, *row[spare + 1 :]) for i, row in enumerate(strides)]
     if inner == 1 and outer >= target.min_lanes >= 32:  # a device with such wide lanes would idle without them
         outer, inner, strides = inner, outer, [row[::-1] for row in strides]
     tile = min(inner, target.chunk, max(-(-inner * outer // target.tasks // 64) * 64, 256))

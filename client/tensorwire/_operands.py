@@ -1,0 +1,46 @@
+"""For functions that are composed here of several ops."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tensorwire_schemas.dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NARROW, Array
+from tensorwire_schemas.errors import ArgumentError
+
+from . import _array, _record
+from ._arguments import host_array
+from ._tracers import TRACING, holds_scalars
+
+if TYPE_CHECKING:
+    from ._array import LazyBuffer
+
+
+def remote(x: Any, *others: Any) -> LazyBuffer:
+    """x as an array, on the device of the other operands."""
+    return x if type(x) is _array.LazyBuffer else _record.from_host(x, None, _record.common_device(others))
+
+
+def where_it_is(x: Any, *others: Any) -> LazyBuffer | Array:
+    """x as an array, which stays on the host if it is there, so that looking at it costs no read."""
+    if type(x) is _array.LazyBuffer or (TRACING and holds_scalars(x)):
+        return remote(x, *others)
+    return host_array(x, None)
+
+
+def required(x: LazyBuffer, condition: Any, message: str) -> LazyBuffer:
+    """x, if the condition holds everywhere. A remote condition costs no read: it raises when a result is read."""
+    if type(condition) is _array.LazyBuffer:
+        return _record.apply("require", (x, condition), {"message": message})
+    if not condition.all():
+        raise ArgumentError(message)
+    return x
+
+
+def inexact(x: LazyBuffer) -> LazyBuffer:
+    """Integers as float64."""
+    return x if x.dtype in FLOATS or x.dtype in COMPLEX else x.astype(FLOAT64)
+
+
+def widened(x: LazyBuffer) -> LazyBuffer:
+    """Narrow floats as float32, for a function that rounds only at its end."""
+    return x.astype(FLOAT32) if x.dtype in NARROW else x

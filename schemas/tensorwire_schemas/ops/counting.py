@@ -1,0 +1,68 @@
+"""Ops whose NumPy forms have shapes that depend on the data. Here the caller gives the size."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ..buffer import Spec
+from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS
+from ..errors import DTypeError, ShapeError
+from ..layout import normalize_axis
+from ..limits import MAX_TENSOR_BYTES
+from ..trace import Value
+from .creation import full
+from .elementwise import astype, where
+from .indexing import bounded, taken
+from .library import library
+from .movement import broadcast_to, reshape
+from .reductions import all
+from .table import op
+
+Size = Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]
+
+
+@op
+def require(x: Value, condition: Value, *, message: Annotated[str, Field(max_length=200)]) -> Value:
+    """x, if the condition holds everywhere. Otherwise a run-time error with that message."""
+    (passed,) = library("require", [all(condition)], [Spec(BOOL, ())], work=1, scratch=0, message=message)
+    return where(passed, x, False)
+
+
+@op
+def flatnonzero(x: Value, *, size: Size) -> Value:
+    """Where the first `size` nonzero elements of the flattened x are. If there are fewer, zeros follow."""
+    mask = reshape(astype(x, dtype=BOOL), shape=(x.size,))
+    work, scratch = 6 * x.size + size, 17 * x.size  # CuPy scans the mask, and then makes all the indices
+    return library("flatnonzero", [mask], [Spec(INT64, (size,))], work=work, scratch=scratch)[0]
+
+
+def _whole(x: Value, what: str) -> Value:
+    if x.dtype not in INTEGERS and x.dtype != BOOL:
+        raise DTypeError(f"{what} must be integers, not {x.dtype}")
+    return astype(x, dtype=INT64)
+
+
+@op
+def bincount(x: Value, weights: Value | None = None, *, size: Size) -> Value:
+    """How often each integer from 0 up to `size` is in a vector, or the sum of its weights. Any other is an error."""
+    if x.ndim != 1 or (weights is not None and weights.shape != x.shape):
+        raise ShapeError(f"needs a vector, and any weights in the same shape, not shape {x.shape}")
+    operands = [bounded(_whole(x, "the bins"), 0, size), *([] if weights is None else [astype(weights, dtype=FLOAT64)])]
+    result = Spec(operands[-1].dtype, (size,))
+    if not x.size:
+        return full(x.trace.lift(0), shape=result.shape, dtype=result.dtype)
+    return library("bincount", operands, [result], work=16 * x.size + 4 * size, scratch=8 * size + 9 * x.size)[0]
+
+
+@op
+def repeat(x: Value, repeats: Value, *, size: Size, axis: int | None = None) -> Value:
+    """Each slice along an axis, or each element, as many times as its count says. The counts add up to `size`."""
+    if axis is None:
+        x, axis = reshape(x, shape=(x.size,)), 0
+    axis = normalize_axis(axis, x.ndim)
+    counts = broadcast_to(_whole(repeats, "the counts"), shape=(x.shape[axis],))
+    if size and not counts.size:
+        raise ShapeError(f"an empty axis cannot be repeated to a size of {size}")
+    both = counts.size + size
+    (places,) = library("repeated_places", [counts], [Spec(INT64, (size,))], work=24 * both, scratch=16 * both)
+    return taken(x, places, axis)

@@ -1,0 +1,43 @@
+"""Running sums and products. Narrow floats accumulate in float32."""
+
+from ..buffer import Spec
+from ..dtypes import BOOL, INT64, DType, DTypeName
+from ..errors import ArgumentError
+from ..layout import normalize_axis
+from ..trace import Value
+from .creation import filled
+from .elementwise import astype, widened
+from .library import library
+from .movement import concat, reshape
+from .reductions import total_dtype
+from .table import op
+
+
+def _scan(routine: str, x: Value, axis: int | None, dtype: DType | None, initial: int | None) -> Value:
+    if axis is None and x.ndim > 1:
+        raise ArgumentError(f"needs an axis for an array of shape {x.shape}")
+    dtype = total_dtype(x, dtype)
+    x = astype(x if x.ndim else reshape(x, shape=(1,)), dtype=dtype)
+    x, axis = astype(x, dtype=INT64) if dtype == BOOL else widened(x), normalize_axis(axis or 0, x.ndim)
+    x = x if x.layout.is_contiguous() else x.dense()
+    (result,) = library(routine, [x], [Spec(x.dtype, x.shape)], work=16 * x.size, scratch=x.nbytes, axis=axis)
+    result = astype(result, dtype=dtype)
+    if initial is None:
+        return result
+    return concat(filled(result, initial, (*x.shape[:axis], 1, *x.shape[axis + 1 :])), result, axis=axis)
+
+
+@op
+def cumulative_sum(
+    x: Value, *, axis: int | None = None, dtype: DTypeName | None = None, include_initial: bool = False
+) -> Value:
+    """The sum of the elements up to and including each one, along an axis. A vector needs none."""
+    return _scan("cumulative_sum", x, axis, dtype, 0 if include_initial else None)
+
+
+@op
+def cumulative_prod(
+    x: Value, *, axis: int | None = None, dtype: DTypeName | None = None, include_initial: bool = False
+) -> Value:
+    """The product of the elements up to and including each one, along an axis. A vector needs none."""
+    return _scan("cumulative_prod", x, axis, dtype, 1 if include_initial else None)
