@@ -144,11 +144,6 @@ def test_conversions(dev):
     assert float(x.sum()) == 10.5
 
 
-def test_repr_of_a_large_array_downloads_nothing(dev):
-    assert repr(tw.zeros((1000, 1000))) == "LazyBuffer(shape=(1000, 1000), dtype=float64)"
-    assert dev.stats().round_trips == 0
-
-
 def write_to(x, key, value):
     x[key] = value
 

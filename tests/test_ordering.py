@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorwire as tw
+from differences import check_gradient
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -52,9 +53,11 @@ ORDER = [
     "xp.searchsorted(s, n)", "xp.searchsorted(s, n, 'right')", "xp.searchsorted(s[:0], x)", "xp.searchsorted(s, 2.5)",
     "xp.searchsorted(v, k, sorter=xp.argsort(v))", "xp.isin(n, s[::3])", "xp.isin(x, [1, 300], invert=True)",
     "xp.isin(x, v[:0])", "xp.isin(x, 3)", "xp.isin(3, x)",
-    "xp.unique(n)", "xp.unique(n, True, True, True)", "xp.unique(x[:0], True, True, True)", "xp.unique(x[0, 0], True, True)",
+    "xp.unique(n)", "xp.unique(n, True, True, True)", "xp.unique(x[:0], True, True, True)",
+    "xp.unique(x[0, 0], True, True)",
     "xp.unique(x[:2] > 0, True, True, True, axis=1)", "xp.unique(cube, return_counts=True, axis=1)",
-    "xp.unique_all(x)", "xp.unique_counts(n)", "xp.unique_inverse(x)", ("xp.unique_values(n)", "np.sort(np.unique_values(n))"),
+    "xp.unique_all(x)", "xp.unique_counts(n)", "xp.unique_inverse(x)",
+    ("xp.unique_values(n)", "np.sort(np.unique_values(n))"),
     "xp.nonzero(n)", "xp.nonzero(cube)", "xp.nonzero(x[:, :0])", "xp.flatnonzero(x.T)", "xp.argwhere(cube)",
     "xp.argwhere(x[0, 0])", "xp.count_nonzero(n, axis=0)", "xp.count_nonzero(n, keepdims=True)",
     "xp.repeat(x, 2)", "xp.repeat(cube, 3, 1)", "xp.repeat(x, k, axis=1)", "xp.repeat(x, [0, 2, 0, 1, 3], 0)",
@@ -80,14 +83,17 @@ STATISTICS = [
     "xp.cov(x, fweights=k, aweights=u)", "xp.cov(x, aweights=u)", "xp.corrcoef(x, u)", "xp.corrcoef(v)",
     "xp.bincount(k)", "xp.bincount(k, v, 9)", "xp.bincount(k[:0], minlength=2)",
     "xp.histogram(x)", "xp.histogram(n, 7, (-3, 4))", "xp.histogram(n, [-2, 0, 0.5, 3], density=True)",
-    "xp.histogram(v, 4, weights=u)", "xp.histogram(x[:0])", "xp.histogram(v[:1], 3)", "xp.histogram(u, xp.sort(u)[::9])",
+    "xp.histogram(v, 4, weights=u)", "xp.histogram(x[:0])", "xp.histogram(v[:1], 3)",
+    "xp.histogram(u, xp.sort(u)[::9])",
     "xp.digitize(n, [-2, 0, 3])", "xp.digitize(x, xp.sort(v)[::-1], True)",
-    "xp.interp(n, [-3, 0, 2], [1, 5, -1])", "xp.interp(u, xp.sort(u[:9]), v[:9], right=7)", "xp.interp(x, [1], [2], -1)",
+    "xp.interp(n, [-3, 0, 2], [1, 5, -1])", "xp.interp(u, xp.sort(u[:9]), v[:9], right=7)",
+    "xp.interp(x, [1], [2], -1)",
     "xp.interp(x, u * 9, v, period=4)", "xp.interp(x, [0, 2, 4], [np.inf, np.inf, 1])",
 ]  # fmt: skip
 MASKS = [
-    "x[p]", "x.T[p.T]", "x[p[:, 0]]", "x[1:, p[0]]", "cube[p[:, :7]]", "cube[2, :, p[0, :10]]", "x[p & ~p]", "x[p[0, 0]]",
-    "cube[:, p[0, :70].reshape(7, 10)]", "cube[p[:, :7], k[:1]]", "x[p[:, 1], p[:, 1].nonzero()[0] if xp is np else xp.nonzero(p[:, 1])[0]]",
+    "x[p]", "x.T[p.T]", "x[p[:, 0]]", "x[1:, p[0]]", "cube[p[:, :7]]", "cube[2, :, p[0, :10]]",
+    "x[p & ~p]", "x[p[:0]]", "w[p[:0]] = 1; w", "x[p[0, 0]]",
+    "cube[:, p[0, :70].reshape(7, 10)]", "cube[p[:, :7], k[:1]]", "x[p[:, 1], xp.flatnonzero(p[:, 1])]",
     "w[p] = 1; w", "w[p] = x[::-1][p]; w", "w[p] *= x[p]; w", "w[p[:, 0]] = v; w", "w[:, p[0]] = x[:, :1]; w",
     "w[:, p[0]] = x[::-1, p[0]]; w", "w[p[:, 0]] = x[p[:, 0], ::-1]; w", "w.T[p.T] = x[p]; w",
     "c = cube.copy(); c[1, :, p[0, :10]] = v[:7]; c", "c = cube.copy(); c[:, p[0, :7]] = cube[::-1, p[0, :7]]; c",
@@ -95,7 +101,7 @@ MASKS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("path", ["reference"])
+@pytest.mark.parametrize("path", ["reference"], scope="session")
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64", "bool"])
 def test_functions_match_numpy(each, dtype):
     check(ORDER + MASKS + (STATISTICS if dtype[0] in "fi" else []), inputs(dtype), each)
@@ -110,7 +116,7 @@ def test_each_routine_and_kernel_on_every_path(each):
     check(lines, inputs("float64"), each)
 
 
-@pytest.mark.parametrize("path", ["reference"])
+@pytest.mark.parametrize("path", ["reference"], scope="session")
 def test_other_dtypes(each):
     arrays = inputs("float32")
     arrays["x"] = z = (np.round(arrays["x"] / 4) + 1j * np.round(arrays["x"][::-1] / 4)).astype("complex64")
@@ -169,6 +175,27 @@ def test_a_shape_that_depends_on_data_costs_one_small_read(dev):
     mask[0] = True
     assert len(x[mask]) == mask.numpy().sum()
     assert len(x[0][mask[1]]) == mask.numpy()[1].sum()
+
+
+@pytest.mark.parametrize("path", ["reference"], scope="session")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tw.sort(x, 0, descending=True), tw.median(x, 1), tw.quantile(x, tw.sin(x[0]) ** 2, 1)",
+        "tw.cumsum(x, 0), tw.cumprod(x), tw.cumprod(x - x[0, 2], 1), tw.cumprod(x + 1j * x[::-1], 1), tw.diff(x, 2)",
+        "tw.repeat(x, [2, 0, 1], 0), tw.bincount([0, 3, 3], x[:, 0]), tw.take_along_axis(x, [[-1, 1, 1]])",
+        "tw.interp(x, tw.sort(x[0]) + 0.01, x[1]), tw.interp(x, [-1, 1], x[0, :2], x[1, 0], 2), tw.corrcoef(x)",
+        "tw.nanstd(n, 0), tw.nanmean(n, 1), tw.nanmax(n, 1), tw.nanmedian(n, 0), tw.average(x, 1, x[0] ** 2)",
+        "x[np.eye(3, 5) > 0], w",
+    ],
+)
+def test_gradients(each, line):
+    def function(x):
+        w = x.copy()
+        w[np.eye(3, 5) > 0] = x[:, 4] ** 2
+        return eval(line, {"tw": tw, "np": np, "x": x, "w": w, "n": tw.where(np.eye(3, 5) > 0, np.nan, x)})
+
+    check_gradient(function, np.random.default_rng(3).standard_normal((3, 5)), order=2, tolerance=1e-5)
 
 
 def test_under_jit(dev):

@@ -147,7 +147,7 @@ def _select(layout: Layout, parts: list[Any]) -> tuple[Layout, list[tuple[int, A
 
 def _check_array(part: Any, dims: tuple[int, ...], axis: int) -> None:
     if part.dtype == BOOL:
-        if part.shape != dims:
+        if any(dim not in (0, fit) for dim, fit in zip(part.shape, dims)):  # NumPy lets an empty axis match any
             raise IndexingError(f"a boolean index of shape {part.shape} does not match the axes {dims} that it indexes")
     elif type(part) is np.ndarray and part.size:
         _check(int(part.min()), dims[0], axis)
@@ -177,7 +177,7 @@ def _lookup(view: LazyBuffer, parts: list[Any], arrays: list[tuple[int, Any]]) -
     for axis, part in arrays:
         masks = part.dtype == BOOL
         axes += range(axis, axis + (part.ndim if masks else 1))
-        sizes.append(part.size if masks else view.shape[axis])
+        sizes.append(math.prod(view.shape[axis : axes[-1] + 1]))
         indices.append(
             _counting.positions(part, view.device)
             if masks
@@ -254,7 +254,7 @@ def write(x: LazyBuffer, key: Any, values: Any) -> None:
         return _record.write(target, values)
     values = _record.apply("astype", (values,), {"dtype": x.dtype.name}, x.device)
     (axis, mask), *others = arrays
-    masked = not others and mask.dtype == BOOL
+    masked = not others and mask.dtype == BOOL and mask.size > 0
     if masked and (same := _same_for_all(values, target, mask, axis, _place(parts, arrays))) is not None:
         mask = mask.reshape(*mask.shape, *[1] * (target.ndim - axis - mask.ndim))
         return _record.write(target, _elementwise.where(mask, same, target))

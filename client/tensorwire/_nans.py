@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
@@ -92,10 +91,8 @@ def nanstd(
     return _spread(_averaged(x, dtype), axis, correction or ddof, keepdims, root=True)
 
 
-def _extreme(
-    x: Operand, pick: Callable[..., LazyBuffer], worst: float, axis: Axes | None, keepdims: bool
-) -> LazyBuffer:
-    x = remote(x)
+def _extreme(x: Operand, worst: float, axis: Axes | None, keepdims: bool) -> LazyBuffer:
+    x, pick = remote(x), _reductions.max if worst < 0 else _reductions.min
     best = pick(_filled(widened(x), worst), axis, keepdims=keepdims)
     if x.dtype not in FLOATS:
         return best
@@ -104,12 +101,12 @@ def _extreme(
 
 def nanmax(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
     """The largest element that is not NaN."""
-    return _extreme(x, _reductions.max, -math.inf, axis, keepdims)
+    return _extreme(x, -math.inf, axis, keepdims)
 
 
 def nanmin(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
     """The smallest element that is not NaN."""
-    return _extreme(x, _reductions.min, math.inf, axis, keepdims)
+    return _extreme(x, math.inf, axis, keepdims)
 
 
 def _place(x: LazyBuffer, best: LazyBuffer, axis: int | None, keepdims: bool) -> LazyBuffer:

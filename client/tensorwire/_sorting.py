@@ -65,7 +65,7 @@ def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operan
 def isin(
     x1: Operand, x2: Operand, /, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None
 ) -> LazyBuffer:
-    """Whether each element of x1 equals some element of x2. `assume_unique` and `kind` are hints that it does not need."""
+    """Whether each element of x1 equals some element of x2. `assume_unique` and `kind` change nothing."""
     return _record.apply("isin", (x1, x2), {"invert": bool(invert)})
 
 

@@ -1,7 +1,7 @@
 """Ops that read or write at computed positions.
 
-`take` and `take_along_axis` have NumPy's indices, which may be negative. The others have candle's: an index is from 0 up to the axis's
-size, and the largest value of its dtype means "none", which reads as zero and is not written.
+`take` and `take_along_axis` have NumPy's indices, which may be negative. The others have candle's: an index is from 0
+up to the axis's size, and the largest value of its dtype means "none", which reads as zero and is not written.
 """
 
 import math
