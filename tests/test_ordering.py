@@ -68,7 +68,7 @@ ORDER = [
     "xp.cumulative_prod(v[:4], include_initial=True)", "xp.cumsum(x, 1, 'float64')", "xp.cumsum(x[:, :0], 1)",
     "xp.diff(x)", "xp.diff(x, 2, 0, prepend=x[:1], append=1)", "xp.diff(x, 9, 0)",
     "xp.nansum(n, 1)", "xp.nanprod(n, 0)", "xp.nanmax(n, 1)", "xp.nanmin(n, (0, 1), keepdims=True)",
-    "xp.nanargmax(n, 0)", "xp.nanargmin(n)", "xp.nancumsum(n, 1)", "xp.nancumprod(n, 0)",
+    "xp.nanargmax(n[2:], 1)", "xp.nanargmin(n)", "xp.nancumsum(n, 1)", "xp.nancumprod(n, 0)",
     "xp.nanmean(n, 1)", "xp.nanvar(n, 1)", "xp.nanstd(n, 0, ddof=2)",
 ]  # fmt: skip
 STATISTICS = [
