@@ -32,7 +32,7 @@ from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.ops import OPS, Signature, infer
 from tensorwire_schemas.trace import scalar_kind
 
-from . import _array, _device
+from . import _array, _device, _nested
 from ._arguments import host_array
 from ._tape import FULL_NODES, Site, StoredProgram, Tape, region
 from ._tracers import TRACING, Scalar, holds_scalars, tracing_tape
@@ -123,6 +123,8 @@ def _unusual(operand: Any, operands: Sequence[Any], device: "Device") -> Any:
 
 def from_host(obj: Any, dtype: DType | None, device: "Device") -> "LazyBuffer":
     """An array of anything that NumPy takes."""
+    if _nested.first_array(obj) is not None:
+        return _nested.stacked(obj, dtype, device)
     if TRACING and holds_scalars(obj) and (traced := tracing_tape()):
         return traced.assembled(obj, dtype, device)
     return upload(host_array(obj, dtype), dtype, device)

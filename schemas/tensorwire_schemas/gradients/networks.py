@@ -6,17 +6,15 @@ from ..dtypes import BOOL, COMPLEX
 from ..graft import apart
 from ..layout import normalize_axis
 from ..ops import nn
-from ..ops.convolution import conv2d, conv_transpose2d
 from ..ops.elementwise import astype, equal, exp, where, widened
 from ..ops.indexing import scatter_add
 from ..ops.linalg import matmul
-from ..ops.movement import flip, matrix_transpose, permute_dims, reshape
+from ..ops.movement import matrix_transpose
 from ..ops.reductions import sum
-from ..ops.windows import Margins, Steps, pair
 from ..trace import Value
 from .backward import cotangent
 from .places import zeros
-from .table import Cotangents, conjugate, fitted, op_rule, scaled
+from .table import Cotangents, fitted, op_rule, scaled
 
 
 @op_rule("abs")
@@ -85,40 +83,3 @@ def _gather(g: Value, y: Value, x: Value, indices: Value, *, axis: int | None) -
     return [scatter_add(zeros(x), where(indices < 0, indices + x.shape[axis], indices), g, axis=axis)]
 
 
-@op_rule("conv2d")
-def _conv2d(
-    g: Value, y: Value, x: Value, weight: Value, *bias: Value,
-    stride: Steps, padding: Margins, dilation: Steps, groups: int,
-) -> Cotangents:  # fmt: skip
-    (outputs, each, *size), weight = weight.shape, conjugate(weight)
-    reach = [gap * (taps - 1) for gap, taps in zip(pair(dilation), size)]
-    rows, columns = [span - margin for span, margin in zip(reach, pair(padding))]
-    if not x.size:
-        return []
-    if pair(stride) == (1, 1) and min(rows, columns) >= 0:
-        turned = permute_dims(reshape(weight, shape=(groups, outputs // groups, each, *size)), axes=(0, 2, 1, 3, 4))
-        turned = reshape(flip(turned, axis=(3, 4)), shape=(groups * each, outputs // groups, *size)).dense()
-        return [conv2d(g, turned, padding=(rows, columns), dilation=dilation, groups=groups)]
-    down, across = [
-        (length + 2 * margin - span - 1) % step
-        for length, margin, span, step in zip(x.shape[2:], pair(padding), reach, pair(stride))
-    ]
-    options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return [conv_transpose2d(g, weight, output_padding=(down, across), **options)]
-
-
-@op_rule("conv_transpose2d")
-def _conv_transpose2d(
-    g: Value, y: Value, x: Value, weight: Value, *bias: Value, output_padding: Margins, **options: Any
-) -> Cotangents:
-    """It is the transpose of `conv2d`, whose output may have a few more rows and columns than x."""
-
-    def convolved(g: Value, weight: Value) -> Value:
-        whole = conv2d(g, weight, **options)
-        return whole.view(whole.layout.slice(2, slice(x.shape[2])).slice(3, slice(x.shape[3])))
-
-    def of_weight(g: Value, weight: Value, x: Value) -> Value:
-        result = convolved(g, conjugate(weight))
-        return cotangent(weight, result, astype(x, dtype=result.dtype))
-
-    return convolved(g, conjugate(weight)), apart(of_weight, [g, weight, x])

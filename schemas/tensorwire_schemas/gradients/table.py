@@ -57,7 +57,7 @@ def conjugate(x: Value) -> Value:
 
 def scaled(g: Value, slope: Value) -> Value:
     """The chain rule. A zero stays zero at any slope, so a branch that `where` did not pick cannot give NaN."""
-    if slope.base.op == "const":
+    if (slope.inputs[0] if slope.op == "cast" else slope).op in ("const", "scalar"):
         return g * slope
     return g * where(equal(g, 0) & ~equal(slope - slope, 0), 0, conjugate(slope))
 
