@@ -1,0 +1,125 @@
+"""Special functions made of logarithms, and what all the special functions share. Names and edge cases are SciPy's."""
+
+import math
+
+import numpy as np
+
+from ..dtypes import COMPLEX, FLOAT64, FLOATS, DType, promote
+from ..trace import Value
+from .bundles import bundle
+from .elementwise import (
+    abs, astype, equal, exp, isfinite, isnan, log, log1p, minimum, real, sign, where, widened,
+)  # fmt: skip
+from .movement import Axes, reshape
+from .reductions import max, sum
+from .table import op
+
+Series = tuple[tuple[float, ...], ...]
+
+
+def result_dtype(*operands: Value) -> DType:
+    """Integers give float64, however narrow."""
+    dtype = promote(*[x.operand for x in operands])
+    return dtype if dtype in FLOATS | COMPLEX else FLOAT64
+
+
+def in_float64(x: Value) -> tuple[Value, DType]:
+    """x to compute with, and the dtype to round the result to."""
+    return astype(real(x), dtype=FLOAT64), result_dtype(x)
+
+
+def polynomial(series: Series, x: Value, dtype: DType) -> Value:
+    """As precise as a result of that dtype needs."""
+    first, second, *rest = series[0 if dtype == FLOAT64 else -1]
+    total = x * first + second
+    for coefficient in rest:
+        total = total * x + coefficient
+    return total
+
+
+def at_most(x: Value, limit: float) -> Value:
+    return minimum(x, x.trace.lift(limit))
+
+
+def _floats(*operands: Value) -> tuple[list[Value], DType]:
+    dtype = result_dtype(*operands)
+    return [widened(astype(x, dtype=dtype)) for x in operands], dtype
+
+
+@op
+def log_expit(x: Value) -> Value:
+    """log(1 / (1 + exp(-x))), accurate in both tails."""
+    (x,), dtype = _floats(real(x))
+    return astype(at_most(x, 0) - log1p(exp(-abs(x))), dtype=dtype)
+
+
+@op
+def logit(x: Value) -> Value:
+    """log(x / (1 - x))."""
+    (x,), dtype = _floats(real(x))
+    low = x < 0.25
+    odds = where(low, x, 2 * x - 1) / (1 - x)
+    return astype(where(low, log(odds), log1p(odds)), dtype=dtype)
+
+
+def _unless_zero(x: Value, y: Value, logarithm: Value, dtype: DType) -> Value:
+    return astype(where(equal(x, 0) & ~isnan(y), 0, x * logarithm), dtype=dtype)
+
+
+@op
+def xlogy(x: Value, y: Value) -> Value:
+    """x * log(y), and 0 where x is 0."""
+    (x, y), dtype = _floats(x, y)
+    return _unless_zero(x, y, log(y), dtype)
+
+
+@op
+def xlog1py(x: Value, y: Value) -> Value:
+    """x * log1p(y), and 0 where x is 0."""
+    (x, y), dtype = _floats(x, y)
+    return _unless_zero(x, y, log1p(y), dtype)
+
+
+@op
+def entr(x: Value) -> Value:
+    """-x * log(x); 0 at 0, and -inf below."""
+    (x,), dtype = _floats(real(x))
+    return astype(where(x < 0, -math.inf, xlogy(-x, x)), dtype=dtype)
+
+
+@op
+def rel_entr(x: Value, y: Value) -> Value:
+    """x * log(x / y) if both are positive; 0 if x is 0 and y is not negative; and otherwise inf."""
+    (x, y), dtype = _floats(real(x), real(y))
+    ratio = x / y
+    representable = (ratio > float(np.finfo(x.dtype).tiny)) & (ratio < math.inf)
+    far = log(where(representable, ratio, x)) - log(where(representable, 1, y))
+    inside = x * where((ratio > 0.5) & (ratio < 2), log1p((x - y) / y), far)
+    outside = ((x <= 0) | (y <= 0)) & ~(isnan(x) | isnan(y))
+    return astype(where(equal(x, 0) & (y >= 0), 0, where(outside, math.inf, inside)), dtype=dtype)
+
+
+@op
+def logsumexp(x: Value, *, axis: Axes | None = None, keepdims: bool = False) -> Value:
+    """log(sum(exp(x))) over the given axes, or all, without overflow on the way."""
+    (x,), dtype = _floats(real(x))
+    if not x.size:
+        return astype(log(sum(x, axis=axis, keepdims=keepdims)), dtype=dtype)
+    top = max(x, axis=axis, keepdims=True)
+    is_top = equal(x, top)
+    # The largest terms are counted apart, so that their ones do not round the small ones away.
+    count = sum(astype(is_top, dtype=x.dtype), axis=axis, keepdims=keepdims)
+    rest = sum(where(is_top, 0, exp(x - where(isfinite(top), top, 0))), axis=axis, keepdims=keepdims)
+    return astype(reshape(top, shape=rest.shape) + log1p(rest + (count - 1)), dtype=dtype)
+
+
+@op
+def signed_logsumexp(x: Value, weights: Value, *, axis: Axes | None = None, keepdims: bool = False) -> Value:
+    """A bundle of log(abs(sum(weights * exp(x)))) over the given axes, or all, and the sign of that sum."""
+    (x, weights), dtype = _floats(real(x), real(weights))
+    x = where(equal(weights, 0), -math.inf, x)
+    top = (max if x.size else sum)(x, axis=axis, keepdims=True)
+    shift = where(isfinite(top), top, 0)
+    total = sum(weights * exp(x - shift), axis=axis, keepdims=keepdims)
+    results = log(abs(total)) + reshape(shift, shape=total.shape), sign(total)
+    return bundle(*[astype(result, dtype=dtype) for result in results], names=("value", "sign"))
