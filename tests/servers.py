@@ -56,6 +56,42 @@ class Server:
         self.stop()
 
 
+class Host:
+    """`tensorwire serve` with several CPU servers, which are each other's peers."""
+
+    def __init__(self, home, count, *flags, token=TOKEN, **variables):
+        self.token = token
+        self.log = Path(home, "host.log")
+        self.environment = clean_environment(home, **variables, TENSORWIRE_TOKEN=token)
+        devices = ",".join(["cpu"] * count)
+        command = [sys.executable, "-m", "tensorwire_server", "serve", "--port", "0", "--device", devices, *flags]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
+        while not (found := re.search(r"TENSORWIRE_SERVERS=(\S+)\n", self.log.read_text())):
+            assert self.process.poll() is None, self.log.read_text()
+            time.sleep(0.02)
+        self.urls = found[1].split(",")
+
+    def connect(self, token=None):
+        return [tw.connect(url, token=token or self.token) for url in self.urls]
+
+    def member(self, index):
+        """The process of one of its servers."""
+        import psutil
+
+        port = httpx.URL(self.urls[index]).port
+        children = psutil.Process(self.process.pid).children()
+        return next(child for child in children if any(c.laddr.port == port for c in child.net_connections()))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.terminate()
+        assert self.process.wait() == 0, self.log.read_text()
+        assert "Traceback" not in self.log.read_text(), self.log.read_text()
+
+
 def certificate(folder):
     """The files of an operator's certificate for 127.0.0.1, and of its key."""
     chain, key = Path(folder, "chain.pem"), Path(folder, "key.pem")

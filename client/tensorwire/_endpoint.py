@@ -10,8 +10,10 @@ import urllib.request
 
 import httpx
 
+from tensorwire_schemas import __version__
 from tensorwire_schemas.discovery import LocalServer, record_path
 from tensorwire_schemas.errors import GENERATED_TOKEN, ArgumentError, TlsError, TransportError
+from tensorwire_schemas.messages import PROTOCOL_VERSION, Hello, Welcome
 
 from ._carriers import error_of
 from ._pinning import WrongPinError, pinned_context
@@ -115,6 +117,14 @@ class Endpoint:
                 raise error_of(response)
             if response.status_code == httpx.codes.BAD_REQUEST and "HTTPS" in response.text:  # as nginx answers
                 raise TlsError(f"{self._origin} expects TLS. Use https://.")
+
+    def open_session(self) -> Welcome:
+        self.check_scheme()
+        hello = Hello(protocol=PROTOCOL_VERSION, version=__version__)
+        response = self.http.post("/v1/sessions", json=hello.model_dump())
+        if response.status_code != httpx.codes.CREATED:
+            raise error_of(response)
+        return Welcome.model_validate_json(response.content)
 
     def explain(self, error: httpx.TransportError) -> TransportError | TlsError:
         """Why the first connection failed, and what to do."""

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import copy
 import itertools
 import os
 import threading
@@ -40,6 +41,7 @@ class Link:
     """Any thread may use it. Hold `recording` to touch `tape`; finalizers only append to `freed`."""
 
     def __init__(self, endpoint: Endpoint, welcome: Welcome, embedded: EmbeddedServer | None) -> None:
+        self.welcome = welcome
         self.tape = Tape()
         self.recording = threading.RLock()
         self.freed: list[int] = []
@@ -171,6 +173,37 @@ class Link:
                 if not (tensors and behind and isinstance(error, OutOfMemoryError)):
                     raise
             return self.ask(header, tensors, counted)  # the requests that were ahead of it may have made room
+
+    def ask_after_tape(self, header: Callable[[], dict[str, Any]]) -> Any:
+        """`ask` about values that may be on the tape, in one round trip. No write falls between `header` and it."""
+        with self._talking:
+            self.check_open()
+            with self.recording:
+                if self.tape.nodes:
+                    self._cut(lambda _: (), False)
+                self._enqueue(request := Request(header()))
+            self.channel.round_trips += 1
+            return self._wait(request).get("value")
+
+    def tell(self, header: dict[str, Any]) -> None:
+        """Queues a request whose reply is of no interest. It leaves with the next."""
+        with self._talking:
+            self.check_open()
+            self._enqueue(Request(header))
+
+    def turn(self) -> contextlib.AbstractContextManager[Any]:
+        """While a thread has it, no other sends the tape, so what that thread records stays in one graph."""
+        return self._talking
+
+    def sibling(self) -> "Link":
+        """Another session with the same server and token, which does not wait for this one's work."""
+        self.check_open()
+        endpoint = copy.copy(self._endpoint)
+        endpoint.http = endpoint.new_client()
+        try:
+            return Link(endpoint, endpoint.open_session(), None)
+        except httpx.TransportError as error:
+            raise endpoint.explain(error) from None
 
     def _enqueue(self, request: Request) -> None:
         with self.recording:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, Json, StringConstraints, Type
 
 from .dtypes import DTypeName
 from .errors import MessageError, explain
-from .limits import MAX_NAME_LENGTH
+from .limits import MAX_NAME_LENGTH, MAX_PORTS
 from .program import NamedProgram
 
 PROTOCOL_VERSION = 1
@@ -14,7 +14,13 @@ UPGRADE_TOKEN = "tensorwire"
 MESSAGE_MEDIA_TYPE = "application/vnd.tensorwire.message"
 HEARTBEAT_SECONDS = 0.5
 """How often the server says that it is still receiving or running a request."""
+IDENTITY_HEADER = "Tensorwire-Server"
+"""In the answer of /healthz: the same identity as in a `Welcome`."""
+OFFER_PATH = "/v1/offer"
+MAX_OFFERED = 1024
+"""Tensors in one offer; and likewise the offers that a session has open."""
 
+Key = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME_LENGTH)]
 TensorType = tuple[DTypeName, tuple[int, ...]]
 OperandType = TensorType | Literal["bool", "int", "uint", "float"]
@@ -102,6 +108,34 @@ class LoadProgram(Request):
     new: tuple[int, ...] = Field((), description="If they are as many as those tensors: their handles.")
 
 
+class Offer(Request):
+    """Answers with a key by which another server can read the tensors, once, until `handle` is freed."""
+
+    type: Literal["offer"]
+    handles: tuple[int, ...] = Field(min_length=1, max_length=MAX_OFFERED)
+    handle: int
+
+
+class Pull(Request):
+    """Fetches an offer from a peer. If none has that identity, it answers with those that could not be asked."""
+
+    type: Literal["pull"]
+    server: Key
+    key: Key
+    types: tuple[TensorType, ...] = Field(min_length=1, max_length=MAX_OFFERED)
+    new: tuple[int, ...]
+
+
+class Handles(Request):
+    """Uses the tenant's REST handles, in the order of the fields. Answers with those made, and those not renewed."""
+
+    type: Literal["handles"]
+    hold: tuple[tuple[int, Key], ...] = Field((), max_length=MAX_PORTS, description="Each gets a session's handle.")
+    lease: tuple[int, ...] = Field((), max_length=MAX_PORTS, description="Each gets a new REST handle.")
+    renew: tuple[Key, ...] = Field((), max_length=MAX_PORTS)
+    release: tuple[Key, ...] = Field((), max_length=MAX_PORTS)
+
+
 class Query(Request):
     """`ping` only frees handles and renews the lease."""
 
@@ -115,7 +149,8 @@ class Repeat(Request):
     left: int = Field(0, description="If part of the reply's payload has arrived: the bytes that have not.")
 
 
-AnyRequest = Run | Explain | Save | Load | Delete | Infer | InferProgram | SaveProgram | LoadProgram | Query | Repeat
+_Named = Save | Load | Delete | SaveProgram | LoadProgram
+AnyRequest = Run | Explain | _Named | Infer | InferProgram | Offer | Pull | Handles | Query | Repeat
 _validate = TypeAdapter[AnyRequest](Annotated[AnyRequest, Field(discriminator="type")]).validator.validate_python
 
 
@@ -147,6 +182,9 @@ class Welcome(BaseModel):
     lease_seconds: float = Field(description="The session ends after this long without a request.")
     device: str
     version: str
+    server: str = Field("", description="Its identity, under whatever URL it is reached. Each start has a new one.")
+    has_peers: bool = False
+    memory_limit: int = Field(0, description="The most bytes in the tenant's tensors.")
 
 
 class Resume(BaseModel):

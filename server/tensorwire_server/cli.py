@@ -15,7 +15,7 @@ from tensorwire_schemas import __version__
 from tensorwire_schemas.errors import TensorwireError, explain
 
 try:
-    from . import doctor, serve, tls, token_commands
+    from . import doctor, host, serve, tls, token_commands
     from .settings import Settings
 except ModuleNotFoundError as missing:
     sys.exit(f'tensorwire: the server needs {missing.name}. Install the extra: pip install "tensorwire[server]"')
@@ -80,9 +80,10 @@ def _run(command: str, flags: dict[str, Any]) -> None:
     if command == "embedded":
         serve.serve_embedded(flags["data_dir"])
     elif command == "serve":
-        serve.serve(Settings(**flags))
-    elif command == "doctor":
         settings = Settings(**flags)
+        host.serve_each(settings) if settings.several else serve.serve(settings)
+    elif command == "doctor":
+        settings = Settings(**flags).on_one_device()
         sys.exit(0 if doctor.report(settings.device, settings.threads) else 1)
     elif command == "url":
         name, curl = flags.pop("name"), flags.pop("curl")

@@ -12,8 +12,9 @@ import ssl
 import sys
 import threading
 from collections.abc import Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import uvloop
 from pydantic import ValidationError
@@ -39,12 +40,24 @@ _LAST_SECONDS = 2
 """For answers to leave, once their requests have been cancelled or the device has failed."""
 
 
-def _listen(host: str, port: int) -> socket.socket:
+class Member(NamedTuple):
+    """What a server is given when it is one of a machine's several."""
+
+    listener: socket.socket
+    folder: Path
+    """For what its tenants save. The tokens and the TLS key are in the data folder."""
+    siblings: int
+    """The servers that divide its device's memory."""
+    ready: Connection
+
+
+def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise TransportError(f"cannot listen on {host} port {port}: {error.strerror}. Try --port.") from None
+    except (OSError, OverflowError) as error:
+        reason = getattr(error, "strerror", error)
+        raise TransportError(f"cannot listen on {host} port {port}: {reason}. Try --port.") from None
 
 
 def _open_device(settings: Settings) -> Backend:
@@ -90,6 +103,7 @@ def run(
     token: str,
     data_dir: Path | None,
     serving: contextlib.AbstractContextManager[None],
+    tokens_dir: Path | None = None,
 ) -> NoReturn:
     """Serves, inside `serving`, until a signal comes or the device fails. Then it drains, and ends the process."""
 
@@ -97,7 +111,7 @@ def run(
         stop, hurry = asyncio.Event(), asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
-        service = Service(backend, settings, token, data_dir, stop.set)
+        service = Service(backend, settings, token, data_dir, stop.set, tokens_dir)
         gate = Gate(service, listener, context)
         gc.freeze()  # the collector need not walk the libraries again during a request
         gc.set_threshold(20_000)  # nor stop several times in the expansion of one graph
@@ -117,12 +131,14 @@ def run(
     os._exit(0 if failure is None else 1)
 
 
-def serve(settings: Settings) -> None:
-    claim_folder(settings.data_dir)
+def serve(settings: Settings, member: Member | None = None) -> None:
+    claim_folder(folder := member.folder if member else settings.data_dir)
     backend = _open_device(settings)
+    if member and not settings.memory_limit:
+        settings = settings.model_copy(update={"memory_limit": backend.capacity() // member.siblings})
     given = credentials.given_token()
     token = given or credentials.stored_token(settings.data_dir)
-    listener = _listen(settings.host, settings.port)
+    listener = member.listener if member else listen(settings.host, settings.port)
     address, port = listener.getsockname()[:2]
     context, pin = tls.load(settings) if settings.uses_tls(address) else (None, None)
 
@@ -141,14 +157,16 @@ def serve(settings: Settings) -> None:
                 log.warning("TLS is off: whoever can watch the network to this port can read tokens and tensors")
             host = f"[{address}]" if ":" in address else address
             log.info("Serving %s://%s:%d; the API is described at /docs", "https" if pin else "http", host, port)
+            if member:
+                member.ready.send(True)
             yield
 
-    run(backend, listener, context, settings, token, settings.data_dir, serving())
+    run(backend, listener, context, settings, token, folder, serving(), settings.data_dir)
 
 
 def serve_embedded(data_dir: Path | None) -> None:
     """For the SDK: reads a token from standard input, prints its port or its error, and ends when input does."""
-    for name in ("HOST", "PORT", "DATA_DIR", "TLS", "TLS_CERT", "TLS_KEY"):
+    for name in ("HOST", "PORT", "DATA_DIR", "TLS", "TLS_CERT", "TLS_KEY", "PEERS"):
         os.environ.pop(f"TENSORWIRE_{name}", None)
     # Only its parent uses it, and a parent that is paused in a debugger must not lose its tensors.
     os.environ.setdefault("TENSORWIRE_LEASE_SECONDS", "1e9")
@@ -163,10 +181,10 @@ def serve_embedded(data_dir: Path | None) -> None:
 
     threading.Thread(target=watch_parent, daemon=True).start()
     try:
-        settings = Settings()
+        settings = Settings().on_one_device()
         if data_dir is not None:
             claim_folder(data_dir)
-        backend, listener = _open_device(settings), _listen("127.0.0.1", 0)
+        backend, listener = _open_device(settings), listen("127.0.0.1", 0)
     except (ValidationError, TensorwireError) as error:
         print(explain(error) if isinstance(error, ValidationError) else " ".join(str(error).split()), flush=True)
         sys.exit(1)

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from tensorwire_schemas.errors import DeviceError, TensorwireError
 
@@ -14,7 +15,9 @@ from .compiler.compiler import Compiler
 from .disk import DISK_THREADS
 from .executor import Executor
 from .memory import Heap, Pool
+from .peers import Peers
 from .residents import Residents
+from .sessions import Offered
 from .settings import Settings
 from .tenants import Tenant
 from .tidying import Tidying
@@ -31,7 +34,9 @@ class Service:
         token: str,
         data_dir: Path | None,
         stop: Callable[[], None],
+        tokens_dir: Path | None = None,
     ) -> None:
+        """The tenants' tokens are in `data_dir`, unless they are in `tokens_dir`."""
         self.backend, self.settings = backend, settings
         self.description = backend.describe()
         self.compiler = Compiler(backend)
@@ -41,6 +46,9 @@ class Service:
         self.residents = Residents()
         self.heap.reclaimers.append(self.residents.reclaim)
         self.disk_threads = ThreadPoolExecutor(DISK_THREADS, "disk", backend.attach)
+        self.identity = secrets.token_hex(16)
+        self.peers = Peers(settings.peer_urls, backend, settings.max_connections)
+        self.offers: WeakValueDictionary[str, Offered] = WeakValueDictionary()
         self.owner = Tenant(self, OWNER, pool, data_dir)
         self.tenants = {OWNER: self.owner}
         """Those that have saved something or have been asked for. Any thread may look one up."""
@@ -50,7 +58,7 @@ class Service:
         self.disconnect: Callable[[str], None] = lambda tenant: None
         """Cuts a tenant's connections. Whatever accepts them sets it."""
         self._data_dir = data_dir
-        self._tokens = None if data_dir is None else Tokens(data_dir)
+        self._tokens = None if data_dir is None else Tokens(tokens_dir or data_dir)
         self._token = token.encode()
         self._stop = stop
         self._tidying = Tidying()
@@ -69,6 +77,11 @@ class Service:
             return None
         (tenant := self._tenant(grant.tenant)).admit(grant)
         return tenant
+
+    def offered(self, authorization: bytes) -> Offered | None:
+        """The open offer whose key an Authorization header carries."""
+        offer = self.offers.get(authorization.removeprefix(b"Bearer ").decode("latin-1"))
+        return offer if offer is not None and offer.tensors else None
 
     def _tenant(self, name: str) -> Tenant:
         if name not in self.tenants:

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tensorwire_schemas import codec
@@ -22,14 +23,18 @@ from tensorwire_schemas.errors import (
 from tensorwire_schemas.graph import Graph
 from tensorwire_schemas.limits import MAX_QUEUED_BYTES, MAX_SDK_HANDLES, MAX_UNACKNOWLEDGED
 from tensorwire_schemas.messages import (
+    MAX_OFFERED,
     AnyRequest,
     Delete,
     Explain,
+    Handles,
     Infer,
     InferProgram,
     Load,
     LoadProgram,
+    Offer,
     OperandType,
+    Pull,
     Query,
     Repeat,
     Reply,
@@ -83,6 +88,15 @@ class Answer:
         return codec.encode(self._number, 0, self._reply, payload)
 
 
+@dataclass(eq=False)
+class Offered:
+    """Tensors that another server may collect. Only the session that offered them keeps this alive."""
+
+    tenant: "Tenant"
+    tensors: list[Tensor]
+    """Empty once they have been collected."""
+
+
 def refusal(number: int, error: TensorwireError) -> Iterable[codec.Chunk]:
     return codec.encode(number, 0, {"error": error.to_problem()})
 
@@ -133,6 +147,7 @@ class Session:
         """Each is called once, when it is no longer full."""
         self.programs = SessionPrograms()
         self._handles: dict[int, Tensor] = {}
+        self._offers: dict[int, Offered] = {}
         self._waiting: deque[Incoming] = deque()
         self._queued = 0
         """The bytes of the requests that have not started."""
@@ -151,7 +166,7 @@ class Session:
 
     def bytes_held(self) -> int:
         """In its arrays, its uploads and the replies that are kept for it."""
-        holders: list[Incoming | Answer] = [*self._waiting, *self._answers.values()]
+        holders: list[Incoming | Answer | Offered] = [*self._waiting, *self._answers.values(), *self._offers.values()]
         holders += self.partial[:1] if self.partial else ()
         tensors = [*self._handles.values(), *[tensor for holder in holders for tensor in holder.tensors]]
         tensors += [tensor for intake in self.connections for tensor in intake.arriving]
@@ -164,7 +179,7 @@ class Session:
         self.partial = None
         while len(self._waiting) > self.running:
             self._waiting.pop()
-        self._handles, self.programs = {}, SessionPrograms()
+        self._handles, self._offers, self.programs = {}, {}, SessionPrograms()
         self._answers.clear()
         self._make_room()
 
@@ -237,6 +252,8 @@ class Session:
 
     def _start(self) -> None:
         self.running = True
+        if type(request := self._waiting[0].request) is Handles:  # it needs no turn on the device
+            return self._finished(self._use_rest_handles(self._waiting[0].number, request))
         self.tenant.executor.submit(self._serve(self._waiting[0]), self._finished, self._share, self._abandoned)
 
     def _finished(self, answer: Answer | TensorwireError) -> None:
@@ -293,11 +310,62 @@ class Session:
             if type(request) is Run and not (started and request.programs) and incoming.number != self._ran:
                 yield from self._keep_targets(request, error.at(None))
         finally:
-            for handle in request.free:
-                self._handles.pop(handle, None)
-            if self.programs:
-                self.programs.drop(request.free)
+            if request.free:
+                self._free(request.free)
         return Answer(incoming.number, reply, fetched, self.tenant.pool)
+
+    def _free(self, handles: Sequence[int]) -> None:
+        for handle in handles:
+            self._handles.pop(handle, None)
+        for handle in handles if self._offers else ():
+            self._offers.pop(handle, None)
+        if self.programs:
+            self.programs.drop(handles)
+
+    def _shared(self, handles: Sequence[int]) -> list[Tensor]:
+        """Holders of their own, so that no later write reaches these values."""
+        for handle in handles:
+            self._tensor(handle).report()
+        return [self._tensor(handle).share() for handle in handles]
+
+    def _use_rest_handles(self, number: int, request: Handles) -> Answer | TensorwireError:
+        tenant = self.tenant
+        try:
+            self._check_room(len(request.hold))
+            for handle, key in request.hold:
+                try:
+                    self._handles[handle] = tenant.held(key).share()
+                except UnknownHandleError as error:
+                    self._handles[handle] = failed(error.at(None))
+            made = tenant.lease(self._shared(request.lease))
+            missing = [key for key in request.renew if tenant.handles.renew(key) is None]
+            return Answer(number, {"value": (made, missing)}, (), tenant.pool)
+        except TensorwireError as error:
+            return error.at(error.node)
+        finally:
+            for key in request.release:
+                tenant.handles.remove(key)
+            self._free(request.free)
+
+    def _offer(self, request: Offer) -> str:
+        self._free([handle for handle in request.free if handle in self._offers])
+        if len(self._offers) >= MAX_OFFERED:
+            raise LimitError(f"a client may have {MAX_OFFERED} offers open")
+        key, offer = secrets.token_hex(16), Offered(self.tenant, self._shared(request.handles))
+        self._offers[request.handle] = self.tenant.service.offers[key] = offer
+        return key
+
+    def _pull(self, request: Pull) -> Job[list[str] | None]:
+        if len(request.new) != len(request.types):
+            raise MessageError(f"got {len(request.new)} new handles for {len(request.types)} tensors")
+        self._free(request.free)
+        peers, specs = self.tenant.service.peers, [Spec(*each) for each in request.types]
+        if isinstance(peer := (yield from peers.find(request.server, self._abandoned)), list):
+            return peer
+        tensors = [self.tenant.pool.allocate(spec, spec.nbytes) for spec in specs]
+        yield from peers.fill(tensors, peer, request.key, self._abandoned)
+        self._handles.update(zip(request.new, tensors))
+        return None
 
     def _keep_targets(self, request: Run, error: TensorwireError) -> Job[None]:
         """An array that a refused request writes to raises once, and keeps its value."""
@@ -366,6 +434,10 @@ class Session:
         elif isinstance(request, Load):
             self._handles[request.handle] = tensor = yield from names.load(request.name)
             return _described(tensor.spec)
+        elif isinstance(request, Offer):
+            return self._offer(request)
+        elif isinstance(request, Pull):
+            return (yield from self._pull(request))
         elif isinstance(request, Delete):
             yield from (names if request.type == "delete" else programs.files).delete(request.name)
         elif isinstance(request, Infer):
@@ -386,7 +458,6 @@ class Session:
         elif request.type in ("names", "programs"):
             return list((names if request.type == "names" else programs.files).listing())
         elif request.type == "stats":
-            for handle in request.free:
-                self._handles.pop(handle, None)
+            self._free(request.free)
             return self.tenant.counters()
         return None

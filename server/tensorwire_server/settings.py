@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import platformdirs
-from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .engine import Execution
+from .peers import Peer
 
 
 class Settings(BaseSettings):
@@ -24,7 +25,12 @@ class Settings(BaseSettings):
         default=None, description="PEM certificate chain (default: one that is made and kept in the data folder)"
     )
     tls_key: Path | None = Field(default=None, description="its PEM key, unless the same file holds it")
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu or cuda:N")
+    device: str = Field(
+        default="auto",
+        pattern=r"^(auto|all|cuda|(cpu|cuda:\d+)(,(cpu|cuda:\d+))*)$",
+        description="auto, cpu or cuda:N; or, for a server on each, a list such as cuda:0,cuda:1, or all (the GPUs)",
+    )
+    peers: str | None = Field(default=None, description="URLs of the servers that it may fetch tensors from: A,B,...")
     data_dir: Path = Field(
         default_factory=lambda: platformdirs.user_data_path("tensorwire"),
         description="folder for the token and named tensors (default: the user's data folder)",
@@ -52,6 +58,26 @@ class Settings(BaseSettings):
         description="auto; or, to track down a fault, reference (NumPy only) or compiled (kernels only)",
     )
 
+    @field_validator("peers")
+    @classmethod
+    def _check_peers(cls, text: str | None) -> str | None:
+        for url in _listed(text):
+            Peer(url)
+        return text
+
+    @property
+    def peer_urls(self) -> list[str]:
+        return _listed(self.peers)
+
+    @property
+    def several(self) -> bool:
+        """Whether it asks for a server on each of several devices."""
+        return self.device == "all" or "," in self.device
+
+    def on_one_device(self) -> Self:
+        """The first, if it asks for several."""
+        return self.model_copy(update={"device": "cuda:0" if self.device == "all" else self.device.split(",")[0]})
+
     @model_validator(mode="after")
     def _check_tls(self) -> Self:
         if self.tls_key is not None and self.tls_cert is None:
@@ -65,6 +91,10 @@ class Settings(BaseSettings):
         if self.tls != "auto":
             return self.tls == "on"
         return self.tls_cert is not None or not is_loopback(address)
+
+
+def _listed(text: str | None) -> list[str]:
+    return (text or "").replace(",", " ").split()
 
 
 def is_loopback(address: str) -> bool:

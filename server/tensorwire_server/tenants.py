@@ -1,7 +1,11 @@
 """All that one tenant holds and may reach. It shares only the device, its kernels and what it publishes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from tensorwire_schemas.errors import LimitError, UnknownHandleError, quoted
+from tensorwire_schemas.limits import MAX_REST_HANDLES
 
 from .disk import DEFAULT_DISK_LIMIT, Disk
 from .engine import Engine
@@ -54,6 +58,22 @@ class Tenant:
             self.grant, whole = grant, self.service.heap.account.limit
             self.pool.account.limit = min(grant.memory_limit or whole // 2, whole) if grant else whole // 2
             self.disk.limit = (grant and grant.disk_limit) or DEFAULT_DISK_LIMIT
+
+    def held(self, handle: str) -> Tensor:
+        """The tensor of a REST handle, whose lease this renews."""
+        tensor = self.handles.renew(handle)
+        if tensor is None:
+            raise UnknownHandleError(
+                f"there is no handle {quoted(handle)}; one ends when the server restarts, "
+                f"or after {self.handles.seconds:g} seconds without use"
+            )
+        return tensor
+
+    def lease(self, tensors: Sequence[Tensor]) -> list[str]:
+        """A new REST handle for each."""
+        if len(self.handles) + len(tensors) > MAX_REST_HANDLES:
+            raise LimitError(f"a tenant may hold {MAX_REST_HANDLES} handles; DELETE some, or let their leases end")
+        return [*map(self.handles.add, tensors)]
 
     def sweep(self) -> None:
         for session in self.sessions.expire(Session.in_use):

@@ -78,11 +78,11 @@ def load(settings: Settings) -> tuple[ssl.SSLContext, str]:
     return context, read_pin(settings)
 
 
-def client_url(host: str, port: int, pin: str) -> str:
+def client_url(host: str, port: int, pin: str | None) -> str:
     """What `tw.connect` takes. For a server on every address, it has this machine's name."""
     host = socket.gethostname() if host in ("0.0.0.0", "::") else host
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    return f"https://{address}#pin={pin}"
+    return f"https://{address}#pin={pin}" if pin else f"http://{address}"
 
 
 def curl_flags(pin: str) -> str:

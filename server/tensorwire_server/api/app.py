@@ -16,7 +16,7 @@ from tensorwire_schemas import __version__
 from tensorwire_schemas.errors import ArgumentError, DeviceError, MessageError, TensorwireError, quoted
 
 from ..service import Service
-from . import client_routes, program_routes, session_routes, status_routes, tensor_routes
+from . import client_routes, peer_routes, program_routes, session_routes, status_routes, tensor_routes
 from .openapi import PROBLEM, PROBLEMS, add_schemas
 
 
@@ -79,7 +79,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for routes in (tensor_routes, program_routes, status_routes, session_routes, client_routes):
+    for routes in (tensor_routes, program_routes, status_routes, session_routes, client_routes, peer_routes):
         app.include_router(routes.router)
     for kind in (TensorwireError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)

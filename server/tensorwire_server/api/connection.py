@@ -9,6 +9,7 @@ from typing import Any
 from starlette.responses import Response
 
 from tensorwire_schemas.errors import HeadLimitError, TensorwireError, TlsError
+from tensorwire_schemas.messages import OFFER_PATH
 
 from ..service import Service
 from .openapi import PROBLEM
@@ -83,7 +84,9 @@ class Connection(UpgradingProtocol):
             return service.stopping
         if _ALWAYS_ADMITTED.fullmatch(self.url):
             return None
-        tenant = service.identify(dict(self.headers).get(b"authorization", b""))
+        authorization = dict(self.headers).get(b"authorization", b"")
+        offer = service.offered(authorization) if self.url == OFFER_PATH.encode() else None
+        tenant = service.identify(authorization) if offer is None else offer.tenant
         return None if tenant is None else self._places.admit(self.accepted, tenant.name)
 
     def _should_upgrade(self) -> bool:

@@ -55,7 +55,13 @@ async def open_session(request: Request, tenant: Authorized) -> Welcome:
         )
     key = tenant.sessions.add(Session(tenant, _address(request)))
     return Welcome(
-        session=key, lease_seconds=tenant.sessions.seconds, device=tenant.service.backend.name, version=__version__
+        session=key,
+        lease_seconds=tenant.sessions.seconds,
+        device=tenant.service.backend.name,
+        version=__version__,
+        server=tenant.service.identity,
+        has_peers=bool(tenant.service.peers),
+        memory_limit=tenant.pool.account.limit,
     )
 
 

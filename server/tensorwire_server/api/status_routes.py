@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from tensorwire_schemas import __version__
 from tensorwire_schemas.dtypes import NAMES
-from tensorwire_schemas.messages import PROTOCOL_VERSION
+from tensorwire_schemas.messages import IDENTITY_HEADER, PROTOCOL_VERSION
 from tensorwire_schemas.ops import OPS
 
 from ..tenants import Tenant
@@ -23,10 +23,11 @@ router = APIRouter(tags=["server"])
 
 
 @router.get("/healthz")
-async def health(request: Request) -> Health:
+async def health(request: Request, response: Response) -> Health:
     """200 while the device works. It needs no token."""
     if (failure := request.app.state.service.failure) is not None:
         raise failure.at(None)
+    response.headers[IDENTITY_HEADER] = request.app.state.service.identity
     return Health(status="ok")
 
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Path, Request, Response
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import NAMES
-from tensorwire_schemas.errors import LimitError, TensorwireError, UnknownHandleError, quoted
-from tensorwire_schemas.limits import MAX_NAME_LENGTH, MAX_REST_HANDLES
+from tensorwire_schemas.errors import TensorwireError
+from tensorwire_schemas.limits import MAX_NAME_LENGTH
 
 from ..engine import Call
 from ..memory import Tensor
@@ -43,39 +43,23 @@ def _info(spec: Spec) -> dict[str, Any]:
     return {"dtype": NAMES[spec.dtype], "shape": spec.shape}
 
 
-def _held(tenant: Tenant, handle: str) -> Tensor:
-    tensor = tenant.handles.renew(handle)
-    if tensor is None:
-        raise UnknownHandleError(
-            f"there is no handle {quoted(handle)}; one ends when the server restarts, "
-            f"or after {tenant.handles.seconds:g} seconds without use"
-        )
-    return tensor
-
-
-def _check_room(tenant: Tenant, count: int) -> None:
-    if len(tenant.handles) + count > MAX_REST_HANDLES:
-        raise LimitError(f"a tenant may hold {MAX_REST_HANDLES} handles; DELETE some, or let their leases end")
-
-
 @router.post("/v1/handles", status_code=201, tags=["handles"], openapi_extra=_TAKES_TENSOR)
 async def create_handle(request: Request, tenant: Authorized) -> HandleInfo:
     """Puts a tensor in device memory, under a lease that each use renews."""
     tensor = await bodies.read_tensor(request, tenant.pool)
-    _check_room(tenant, 1)
-    return HandleInfo(handle=tenant.handles.add(tensor), lease_seconds=tenant.handles.seconds, **_info(tensor.spec))
+    return HandleInfo(handle=tenant.lease([tensor])[0], lease_seconds=tenant.handles.seconds, **_info(tensor.spec))
 
 
 @router.get("/v1/handles/{handle}", tags=["handles"], response_class=Response, responses=_GIVES_TENSOR)
 async def read_handle(handle: str, request: Request, tenant: Authorized) -> Response:
     """A tensor's elements, in the form that `Accept` asks for."""
-    return await bodies.tensor_answer(request, tenant.pool, _held(tenant, handle))
+    return await bodies.tensor_answer(request, tenant.pool, tenant.held(handle))
 
 
 @router.delete("/v1/handles/{handle}", status_code=204, tags=["handles"])
 async def delete_handle(handle: str, tenant: Authorized) -> None:
     """Frees a tensor."""
-    _held(tenant, handle)
+    tenant.held(handle)
     tenant.handles.remove(handle)
 
 
@@ -110,7 +94,7 @@ async def input_tensor(tenant: Tenant, key: str, source: object, size: int) -> T
         if isinstance(source, ByName):
             return await tenant.executor.run(tenant.names.load(source.name))
         if isinstance(source, ByHandle):
-            return _held(tenant, source.handle)
+            return tenant.held(source.handle)
         assert isinstance(source, TensorBody)
         return await bodies.upload(tenant.pool, source, size)
     except TensorwireError as error:
@@ -155,6 +139,6 @@ async def answer(
         for key, name in keep.items():
             await tenant.executor.run(tenant.names.save(name, values[key]))
     elif keep:
-        _check_room(tenant, len(keep))
-        rest["handles"] = {key: tenant.handles.add(values[key]) for key in dict.fromkeys(keep)}
+        kept = {key: values[key] for key in keep}
+        rest["handles"] = dict(zip(kept, tenant.lease([*kept.values()])))
     return await bodies.document_answer(tenant.pool, kind, fetched, lambda outputs: {"outputs": outputs, **rest})
