@@ -247,6 +247,20 @@ def test_compose_passes_settings_through(variant):
     assert "TENSORWIRE_PORT" not in service["environment"]
 
 
+def test_compose_serves_every_gpu_on_a_port_of_its_own():
+    def ports(service):
+        return [(port.get("host_ip"), int(port["published"]), port["target"]) for port in service["ports"]]
+
+    service = compose("cuda", "docker-compose.gpus.yml")
+    assert service["environment"]["TENSORWIRE_DEVICE"] == "all"
+    assert [device["count"] for device in service["deploy"]["resources"]["reservations"]["devices"]] == [-1]
+    assert ports(service) == [("127.0.0.1", port, port) for port in range(8470, 8478)]
+    shared = compose("cuda", "docker-compose.gpus.yml", "docker-compose.gpus-tls.yml", TENSORWIRE_LAST_PORT="8471")
+    assert (ports(shared), shared["environment"]["TENSORWIRE_TLS"]) == ([(None, 8470, 8470), (None, 8471, 8471)], "on")
+    trial = compose("cuda", "docker-compose.gpus.yml", "docker-compose.cpu.yml", TENSORWIRE_DEVICE="cpu,cpu")
+    assert (trial["environment"]["TENSORWIRE_DEVICE"], "deploy" in trial) == ("cpu,cpu", False)
+
+
 def test_compose_asks_for_a_gpu_unless_told_otherwise():
     gpu, cpu = compose("cuda"), compose("cpu")
     assert gpu["deploy"]["resources"]["reservations"]["devices"] == [

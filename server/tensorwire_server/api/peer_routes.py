@@ -25,7 +25,10 @@ async def collect_offer(request: Request) -> Response:
     service: Service = request.app.state.service
     offer = service.offered(request.headers.get("authorization", "").encode("latin-1"))
     if offer is None:
-        raise AuthenticationError("this route takes the key of an offer that is open, in place of a token")
+        raise AuthenticationError(
+            "this route is for other servers. It takes the key of an open offer, and not a token such as "
+            "`tensorwire token show` prints."
+        )
     tensors, offer.tensors = offer.tensors, []
     chunks = itertools.chain.from_iterable(map(offer.tenant.pool.chunks, tensors))
     size = sum([tensor.spec.nbytes for tensor in tensors])
