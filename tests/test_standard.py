@@ -171,6 +171,8 @@ xp.split(v, 2) | xp.fliplr(v) | xp.rot90(v) | xp.rot90(x, 1, (0, 1, 2)) | window
 xp.round(x, 0.5) | xp.cbrt(z) | xp.nextafter(z, z) | xp.isposinf(z) | xp.fmod(z, 2) | xp.result_type()
 xp.isdtype(x.dtype, "real") | xp.can_cast(x.dtype, x.dtype, "sure") | xp.imag(v).__setitem__(0, 1)
 xp.diag(m).__setitem__(0, 1) | windows(v, 2).__setitem__(0, 1)
+xp.zeros(2, device="gpu") | xp.asarray([1], device="gpu") | xp.eye(2, device="gpu") | xp.arange(2, device="gpu")
+xp.arange("a")
 """
 
 
@@ -197,7 +199,7 @@ def test_views_write_through_and_copies_do_not(dev):
 
 def test_asarray_takes_buffers_and_refuses_a_list_that_holds_itself(dev):
     assert_same(tw.asarray(array.array("h", [1, 2])).numpy(), np.array([1, 2], "int16"))
-    assert_same(tw.asarray(memoryview(b"ab")).numpy(), np.array([97, 98], "uint8"))
+    assert_same(tw.asarray(b"ab").numpy(), np.array([97, 98], "uint8"))
     for loop in ([], [tw.ones(())]):
         loop.append(loop)
         with pytest.raises(tw.TensorwireError):

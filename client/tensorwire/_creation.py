@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorwire_schemas.dtypes import COMPLEX, FLOAT64, FLOATS, INT64
-from tensorwire_schemas.errors import ArgumentError, ShapeError, quoted
+from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout
 
 from . import _record
@@ -22,15 +22,21 @@ from ._nested import first_array, stacked
 from ._tracers import TRACING, assume, is_traced, tracing_tape
 
 
+def _checked(device: Device | None) -> Device | None:
+    if device is not None and not isinstance(device, Device):
+        raise ArgumentError(f"a device is what tw.connect() gives, or an array's .device, not {quoted(device)}")
+    return device
+
+
 def asarray(
     obj: Any, /, dtype: DTypeLike | None = None, *, device: Device | None = None, copy: bool | None = None
 ) -> LazyBuffer:
     """An array on a device, with the present contents of `obj`: anything that NumPy takes, or a TensorBuffer.
 
-    A large array has reached the server when this returns. One on another device travels through this client.
-    Remote arrays inside lists are stacked where they are.
+    A large array has reached the server when this returns. One on another device moves as with `to_device`.
+    Remote arrays inside lists are stacked without a download.
     """
-    target = None if dtype is None else numpy_dtype(dtype)
+    target, device = None if dtype is None else numpy_dtype(dtype), _checked(device)
     tape = tracing_tape() if TRACING else None
     if tape is not None and device is not None:
         tape.prefer(device)
@@ -41,8 +47,9 @@ def asarray(
         raise ArgumentError("this array cannot be made without a copy")
     if here:
         return _record.apply("astype", (obj,), {"dtype": dtype_name(obj.dtype if target is None else target)})
-    if (inner := first_array(obj)) is not None:
+    if (inner := obj if type(obj) is LazyBuffer else first_array(obj)) is not None:
         return stacked(obj, target, device or inner.device)
+    obj = memoryview(obj) if type(obj) is bytes else obj  # NumPy takes every other buffer, but this as a string
     return _record.from_host(obj, target, device or (default_device() if tape is None else tape.root.device))
 
 
@@ -57,7 +64,8 @@ def full(
     """An array with the same value everywhere."""
     if type(fill_value) is int and dtype is not None and numpy_dtype(dtype) in FLOATS | COMPLEX:
         fill_value = host_array(fill_value, FLOAT64).item()  # it may not fit in 64 bits
-    return _record.apply("full", (fill_value,), {"shape": integers(shape), "dtype": dtype_name(dtype)}, device)
+    params = {"shape": integers(shape), "dtype": dtype_name(dtype)}
+    return _record.apply("full", (fill_value,), params, _checked(device))
 
 
 def zeros(shape: Axes, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:
@@ -103,7 +111,15 @@ empty, empty_like = zeros, zeros_like
 
 
 def _steps(count: int, device: Device | None) -> LazyBuffer:
-    return _record.apply("iota", (), {"size": count}, device)
+    return _record.apply("iota", (), {"size": count}, _checked(device))
+
+
+def _real_number(number: object) -> float:
+    held = np.asarray(number)
+    item = held.item() if held.size == 1 else None
+    if not isinstance(item, int | float):
+        raise DTypeError(f"expected a real number, not {quoted(number)}")
+    return item
 
 
 def arange(
@@ -120,7 +136,7 @@ def arange(
     if is_traced(start) and all([isinstance(number, int) for number in (start, stop, step)]):
         values = arange(0, assume(stop - start), step, device=device) + start  # the trace is tied to its length alone
         return values if dtype is None else values.astype(dtype, copy=False)
-    start, stop, step = (np.asarray(number).item() for number in (start, stop, step))
+    start, stop, step = map(_real_number, (start, stop, step))
     if step == 0 or not math.isfinite(stop - start + step):
         raise ArgumentError(f"cannot count from {start} to {stop} in steps of {step}")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
@@ -136,7 +152,7 @@ def _evenly(start: Any, stop: Any, num: int, endpoint: bool, device: Device | No
     if start.__class__ in (int, float) and stop.__class__ in (int, float):
         start, stop, counts = start * 1.0, stop * 1.0, _steps(num, device)
     else:
-        device = _record.common_device([start, stop], device)
+        device = _record.common_device([start, stop], _checked(device))
         ends = [x if isinstance(x, int | float | complex) else asarray(x, device=device) for x in (start, stop)]
         natural = result_type(*ends, 1.0)
         start, stop = [asarray(x, natural, device=device) for x in ends]
@@ -210,7 +226,7 @@ def eye(
 ) -> LazyBuffer:
     """Ones on the k-th diagonal, and zeros elsewhere."""
     sizes = {"n_rows": integer(n_rows), "n_cols": optional_integer(n_cols), "k": integer(k)}
-    return _record.apply("eye", (), {**sizes, "dtype": dtype_name(dtype)}, device)
+    return _record.apply("eye", (), {**sizes, "dtype": dtype_name(dtype)}, _checked(device))
 
 
 def identity(n: int, dtype: DTypeLike | None = None, *, device: Device | None = None) -> LazyBuffer:

@@ -127,14 +127,13 @@ def tile(x: Operand, /, reps: Axes) -> LazyBuffer:
     return _record.apply("tile", (x,), {"repetitions": integers(reps)})
 
 
-def array_split(x: Operand, /, indices_or_sections: Axes, axis: int = 0) -> list[LazyBuffer]:
-    """Views of that many parts of an axis, the longer ones first; or of the parts between the given indices."""
+def _split(x: Operand, sections: Axes, axis: int, equal: bool) -> list[LazyBuffer]:
     x = _record.as_array(x)
     axis = normalize_axis(integer(axis), x.ndim)
-    length, cuts = x.shape[axis], integers(indices_or_sections)
-    if np.ndim(indices_or_sections) == 0:
-        if cuts[0] < 1:
-            raise ShapeError(f"cannot split an axis into {cuts[0]} parts")
+    length, cuts = x.shape[axis], integers(sections)
+    if np.ndim(sections) == 0:
+        if cuts[0] < 1 or (equal and length % cuts[0]):
+            raise ShapeError(f"cannot split an axis of size {length} into {cuts[0]} {'equal ' * equal}parts")
         size, longer = divmod(length, cuts[0])
         cuts = tuple([size * part + min(part, longer) for part in range(1, cuts[0])])
     return [_record.view(x, x.layout().slice(axis, slice(*ends))) for ends in zip((0, *cuts), (*cuts, length))]
@@ -142,11 +141,12 @@ def array_split(x: Operand, /, indices_or_sections: Axes, axis: int = 0) -> list
 
 def split(x: Operand, /, indices_or_sections: Axes, axis: int = 0) -> list[LazyBuffer]:
     """Views of that many equal parts of an axis, or of the parts between the given indices."""
-    parts = array_split(x, indices_or_sections, axis)
-    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
-        length = sum([part.shape[axis] for part in parts])
-        raise ShapeError(f"cannot split an axis of size {length} into {len(parts)} equal parts")
-    return parts
+    return _split(x, indices_or_sections, axis, True)
+
+
+def array_split(x: Operand, /, indices_or_sections: Axes, axis: int = 0) -> list[LazyBuffer]:
+    """`split`, also into parts that differ in length by one. The longer ones come first."""
+    return _split(x, indices_or_sections, axis, False)
 
 
 def unstack(x: LazyBuffer, /, *, axis: int = 0) -> tuple[LazyBuffer, ...]:
