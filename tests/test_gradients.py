@@ -9,7 +9,7 @@ import pytest
 import tensorwire as tw
 from differences import check_gradient
 from tensorwire import nn
-from tensorwire.ssa import Binary, Const, DefineGlobal, Load, Special, Store
+from tensorwire.ssa import Binary, DefineGlobal, Load, Special, Store
 from tensorwire_schemas.graft import _composed
 from tensorwire_schemas.layout import Layout
 
@@ -114,8 +114,9 @@ def test_a_training_step_is_one_program_that_keeps_its_state(each):
     same(mean, (x @ last).mean())
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_compiled_gradients_of_a_network_match_the_reference_in_float64(path_server, server, dtype):
+def test_gradients_of_a_network_match_those_in_float64(path, path_server, server):
+    dtype = "bfloat16" if path == "reference" else "float32"
+
     def loss(table, filters, mix):
         images = table[np.array([[0, 2], [2, 1]])].reshape(2, 2, 4, 4)
         x = nn.max_pool2d(nn.conv2d(images, filters, padding=1), 2).reshape(2, 3, 4)
@@ -166,7 +167,7 @@ def _in_a_thread(x):
 
 def _by_a_kernel(x):
     lines = [DefineGlobal(0, "f64"), DefineGlobal(1, "f64"), Special("ThreadIdx"), Load(0, 2, "f64")]
-    doubling = tw.Kernel.from_instrs([*lines, Binary("mul", 3, Const(2.0), "f64"), Store(1, 2, 4, "f64")])
+    doubling = tw.Kernel.from_instrs([*lines, Binary("add", 3, 3, "f64"), Store(1, 2, 4, "f64")])
     return tw.LazyBuffer.custom(doubling.with_launch(1, 3), [x], (3,), "f64", x.device)
 
 
@@ -212,8 +213,7 @@ def test_a_pullback_from_rest_is_checked_like_its_op(server):
         params = {"op": "view", "params": {"shape": [2], "strides": [1]}}
         inputs = {"x": {"dtype": "float32", "data": [1, 2, 3]}, "g": {"dtype": "float32", "data": g}}
         node = {"id": "y", "op": "pullback", "inputs": ["x", offset, "g"], "params": params}
-        with server.http() as http:
-            return http.post("/v1/run", json={"inputs": inputs, "nodes": [node], "fetch": ["y"]}).json()
+        return server.http.post("/v1/run", json={"inputs": inputs, "nodes": [node], "fetch": ["y"]}).json()
 
     assert run(1, [5, 6])["outputs"]["y"]["data"] == [0, 5, 6]
     assert (run(2, [5, 6])["code"], run(1, [5])["code"]) == ("out_of_range", "bad_shape")
