@@ -14,8 +14,7 @@ from tensorwire_schemas.layout import normalize_axes
 from . import _record
 from ._arguments import Axes, integers, optional_axes
 from ._elementwise import isnan, sqrt, where
-from ._manipulation import expand_dims, moveaxis, reshape
-from ._products import arrays
+from ._manipulation import expand_dims, moveaxis, reshape, together
 from ._tracers import concrete
 
 if TYPE_CHECKING:
@@ -117,4 +116,4 @@ def matrix_rank(
     sizes = _singular(x, hermitian)
     if tol is None:
         tol = _largest(sizes, -1) * (max(x.shape[-2:]) * float(np.finfo(sizes.dtype).eps) if rtol is None else rtol)
-    return (sizes > expand_dims(arrays(sizes, tol)[1], -1)).sum(-1)
+    return (sizes > expand_dims(together((sizes, tol))[1], -1)).sum(-1)

@@ -19,7 +19,7 @@ from . import _record
 from ._arguments import Axes, integer, integers, numpy_dtype, optional_axes, optional_integer
 from ._creation import arange
 from ._elementwise import where
-from ._manipulation import concat, split
+from ._manipulation import roll
 from ._products import conjugated
 
 if TYPE_CHECKING:
@@ -149,18 +149,17 @@ def rfftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, devic
     return _frequencies(n, d, dtype, device, half=True)
 
 
-def _shifted(x: Operand, axes: Axes | None, up: bool) -> LazyBuffer:
-    x = _record.as_array(x).copy()
-    for axis in normalize_axes(optional_axes(axes), x.ndim):
-        x = concat(split(x, [(x.shape[axis] + up) // 2], axis)[::-1], axis)
-    return x
+def _shifted(x: Operand, axes: Axes | None, sign: int) -> LazyBuffer:
+    x = _record.as_array(x)
+    chosen = normalize_axes(optional_axes(axes), x.ndim)
+    return roll(x, [sign * (x.shape[axis] // 2) for axis in chosen], chosen) if chosen else x.copy()
 
 
 def fftshift(x: Operand, /, axes: Axes | None = None) -> LazyBuffer:
     """Moves frequency 0 to the middle of the given axes, or all."""
-    return _shifted(x, axes, up=True)
+    return _shifted(x, axes, 1)
 
 
 def ifftshift(x: Operand, /, axes: Axes | None = None) -> LazyBuffer:
     """The inverse of `fftshift`."""
-    return _shifted(x, axes, up=False)
+    return _shifted(x, axes, -1)

@@ -6,6 +6,7 @@ A failure that depends on the data, such as a singular matrix, raises `LinAlgErr
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, NamedTuple, overload
 
 from numpy.typing import DTypeLike
@@ -17,9 +18,9 @@ from . import _products, _record
 from ._arguments import integer
 from ._creation import eye, zeros
 from ._elementwise import matmul
-from ._manipulation import broadcast_to, matrix_transpose, reshape
+from ._manipulation import broadcast_to, matrix_transpose, reshape, together
 from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
-from ._products import arrays, tensordot, vecdot
+from ._products import tensordot, vecdot
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -120,9 +121,13 @@ def eigvals(x: Operand, /) -> LazyBuffer:
 
 
 @overload
-def svd(x: Operand, /, full_matrices: bool = ..., compute_uv: Literal[True] = ..., hermitian: bool = ...) -> SVDResult: ...
+def svd(
+    x: Operand, /, full_matrices: bool = ..., compute_uv: Literal[True] = ..., hermitian: bool = ...
+) -> SVDResult: ...
 @overload
-def svd(x: Operand, /, full_matrices: bool = ..., *, compute_uv: Literal[False], hermitian: bool = ...) -> LazyBuffer: ...
+def svd(
+    x: Operand, /, full_matrices: bool = ..., *, compute_uv: Literal[False], hermitian: bool = ...
+) -> LazyBuffer: ...
 def svd(
     x: Operand, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> SVDResult | LazyBuffer:
@@ -154,7 +159,7 @@ def lstsq(a: Operand, b: Operand, /, rcond: float | None = None) -> tuple[LazyBu
 
     There is a residual for each column of b if a has more rows than columns, whatever its rank; otherwise none.
     """
-    a, b = arrays(a, b)
+    a, b = together((a, b))
     x, rank, sizes = _record.apply_several("lstsq", (a, b) if rcond is None else (a, b, rcond), {})
     if a.shape[0] <= a.shape[1]:
         return x, zeros(0, dtype=sizes.dtype, device=a.device), rank, sizes
@@ -177,7 +182,7 @@ def matrix_power(x: Operand, n: int, /) -> LazyBuffer:
 
 def multi_dot(matrices: Iterable[Operand], /) -> LazyBuffer:
     """The product of matrices, taken in a cheap order. The first and the last may be vectors."""
-    chain = arrays(*matrices)
+    chain = together(matrices)
     if len(chain) < 2:
         raise ArgumentError("multi_dot: needs at least two arrays")
     if len(chain) == 2:
@@ -187,7 +192,7 @@ def multi_dot(matrices: Iterable[Operand], /) -> LazyBuffer:
     shapes = [x.shape for x in chain]
     if {len(shapes[0]), len(shapes[-1])} - {1, 2} or {len(shape) for shape in shapes[1:-1]} != {2}:
         raise LinAlgError(f"multi_dot: needs matrices, or vectors at the ends, not shapes {shapes}")
-    if any(left[-1] != right[0] for left, right in zip(shapes, shapes[1:])):
+    if any(left[-1] != right[0] for left, right in pairwise(shapes)):
         raise ShapeError(f"multi_dot: shapes {shapes} do not align")
     terms = [LETTERS[i : i + 2] for i in range(len(chain))]
     terms[0], terms[-1] = terms[0][-len(shapes[0]) :], terms[-1][: len(shapes[-1])]
@@ -201,14 +206,14 @@ def cross(x1: Operand, x2: Operand, /, *, axis: int = -1) -> LazyBuffer:
 
 def outer(x1: Operand, x2: Operand, /) -> LazyBuffer:
     """The matrix of each element of one vector times each of another."""
-    a, b = arrays(x1, x2)
+    a, b = together((x1, x2))
     if (a.ndim, b.ndim) != (1, 1):
         raise ShapeError(f"outer: needs two vectors, not shapes {a.shape} and {b.shape}")
     return _products.outer(a, b)
 
 
 def diagonal(x: Operand, /, *, offset: int = 0) -> LazyBuffer:
-    """A view of each matrix's diagonal."""
+    """A read-only view of each matrix's diagonal."""
     return _products.diagonal(x, offset, -2, -1)
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from tensorwire_schemas.dtypes import FLOAT8
 
-from . import toolchain
+from . import fake_libraries, toolchain
 from .fake_arrays import Namespace
 
 NAME = "CPU stand-in for CUDA (not a GPU)"
@@ -222,8 +222,22 @@ class MemoryPointer:
 
 
 class MemoryPool:
+    """It counts only what FFTs leave behind: their plans' work areas, and the blocks that those have freed."""
+
+    def __init__(self):
+        self._plans, self._free = [], 0
+
+    def used_bytes(self):
+        return sum(self._plans)
+
+    def total_bytes(self):
+        return self.used_bytes() + self._free
+
     def free_all_blocks(self):
-        pass
+        self._free = 0
+
+    def _drop_plans(self):
+        self._plans, self._free = [], self.total_bytes()
 
 
 class Module:
@@ -286,7 +300,7 @@ class KernelWork:
 
 
 def create(context):
-    """What stands for the `cupy` module on a device, and the cuBLAS library that shares its streams."""
+    """What stands for `cupy` and `cupyx` on a device, and the cuBLAS library that shares their streams."""
 
     def alloc_pinned_memory(size):
         context.check_unsafe()
@@ -324,7 +338,10 @@ def create(context):
         driver=SimpleNamespace(CUDADriverError=CUDADriverError),
         runtime=runtime,
     )
-    cupy = Namespace(__version__="stand-in", cuda=cuda, ndarray=ndarray, get_default_memory_pool=MemoryPool)
+    pool = MemoryPool()
+    linalg, cupyx = fake_libraries.solver()
+    own = {"linalg": linalg, "fft": fake_libraries.fourier(pool), "get_default_memory_pool": lambda: pool}
+    cupy = Namespace(__version__="stand-in", cuda=cuda, ndarray=ndarray, **own)
 
     def enqueue(ptr, work, job, size, workspace):
         """cuBLAS would capture an allocation for want of a workspace. This refuses instead."""
@@ -337,4 +354,4 @@ def create(context):
     cublas = toolchain.load(toolchain.libraries()[1])
     cublas.enqueue = _Enqueue(enqueue)
     ctypes.c_void_p.in_dll(cublas, "standin_enqueue").value = ctypes.cast(cublas.enqueue, ctypes.c_void_p).value
-    return cupy, cublas
+    return cupy, cupyx, cublas

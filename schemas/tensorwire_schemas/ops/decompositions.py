@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ..buffer import Spec
-from ..dtypes import COMPLEX, COMPLEX64, FLOAT32, FLOAT64, FLOATS, INT32, NARROW, DType, promote
+from ..dtypes import COMPLEX, COMPLEX64, FLOAT32, FLOAT64, FLOATS, INT32, NARROW, PARTS, DType, promote
 from ..errors import LinAlgError, ShapeError
 from ..layout import Shape, broadcast_shapes
 from ..trace import Value
@@ -37,7 +37,7 @@ def inexact(*operands: Value) -> DType:
 
 
 def real_dtype(dtype: DType) -> DType:
-    return np.finfo(dtype).dtype
+    return PARTS.get(dtype, dtype)
 
 
 def _matrices(x: Value, *others: Value, square: bool = False) -> Value:
@@ -46,9 +46,7 @@ def _matrices(x: Value, *others: Value, square: bool = False) -> Value:
     return astype(x, dtype=inexact(x, *others))
 
 
-def _run(
-    routine: str, operands: Sequence[Value], *results: tuple[DType, Shape], **options: Hashable
-) -> list[Value]:
+def _run(routine: str, operands: Sequence[Value], *results: tuple[DType, Shape], **options: Hashable) -> list[Value]:
     """Each result is given by its shape for one matrix."""
     a = operands[0]
     batch, (short, long) = a.shape[:-2], sorted(a.shape[-2:])
@@ -171,7 +169,9 @@ def eig(x: Value) -> Value:
     """A bundle of the eigenvalues and the right eigenvectors, both complex."""
     x = _matrices(x, square=True)
     dtype = promote(x.dtype, COMPLEX64)
-    return bundle(*_run("eig", [x], (dtype, x.shape[-1:]), (dtype, x.shape[-2:])), names=("eigenvalues", "eigenvectors"))
+    return bundle(
+        *_run("eig", [x], (dtype, x.shape[-1:]), (dtype, x.shape[-2:])), names=("eigenvalues", "eigenvectors")
+    )
 
 
 @op

@@ -104,7 +104,7 @@ def _cheapest(terms: Sequence[frozenset[str]], equation: Equation) -> Order:
 
 
 def order(terms: Sequence[frozenset[str]], equation: Equation) -> Order:
-    """Past a few operands, it takes the products that shrink the data most until few are left."""
+    """Past a few operands, it takes the product that costs least and shrinks the data most, until few are left."""
     live: dict[Order, frozenset[str]] = dict(enumerate(terms))
     while len(live) > _EXHAUSTIVE:
         uses = Counter([label for term in (*live.values(), equation.output) for label in term])
@@ -113,7 +113,8 @@ def order(terms: Sequence[frozenset[str]], equation: Equation) -> Order:
             linked = [item for item in items[i + 1 :] if left & item[1]][:8] or items[i + 1 : i + 2]
             for b, right, second in linked:
                 kept = (left | right) - {label for label in left & right if uses[label] == 2}
-                options.append(((not left & right, equation.size(kept) - first - second), a, b, kept))
+                cost = equation.size(left | right) + equation.size(kept) - first - second
+                options.append(((not left & right, cost), a, b, kept))
         _, a, b, kept = min(options, key=lambda option: option[0])
         live[a, b] = kept
         del live[a], live[b]

@@ -7,10 +7,10 @@ from ..errors import ShapeError
 from ..layout import Layout
 from ..trace import Value
 from .creation import filled, iota
-from .decompositions import real_dtype
 from .elementwise import astype, where, widened
 from .linalg import matmul
-from .movement import concat, expand_dims, flip, reshape, stack
+from .movement import concat, expand_dims, flip, reshape
+from .parts import joined, parts
 from .reductions import sum
 from .table import op
 
@@ -36,11 +36,6 @@ def _convolved(x: Value, v: Value, mode: str) -> Value:
     return concat(_opening(x, taps, before), middle, flip(_opening(flip(x), v, after))) if before else middle
 
 
-def _parts(x: Value) -> list[Value]:
-    memory = x.memory()
-    return [memory.view(Layout(x.shape, (2,), i), real_dtype(x.dtype)).dense() for i in (0, 1)]
-
-
 @op
 def convolve(a: Value, v: Value, *, mode: Literal["full", "same", "valid"] = "full") -> Value:
     """The discrete convolution: wherever the vectors overlap, as long as the longer, or where they overlap fully."""
@@ -50,5 +45,6 @@ def convolve(a: Value, v: Value, *, mode: Literal["full", "same", "valid"] = "fu
     a, v = (reshape(astype(x, dtype=dtype), shape=(-1,)) for x in ((a, v) if a.size >= v.size else (v, a)))
     if dtype not in COMPLEX:
         return _convolved(a, v, mode)
-    rr, ri, ir, ii = [_convolved(x, y, mode) for x in _parts(a) for y in _parts(v)]  # a library would copy the windows
-    return stack(rr - ii, ri + ir, axis=1).memory().view(Layout.contiguous(rr.shape), dtype)
+    # A library would copy the windows.
+    rr, ri, ir, ii = [_convolved(x.dense(), y, mode) for x in parts(a) for y in parts(v)]
+    return joined(rr - ii, ri + ir)

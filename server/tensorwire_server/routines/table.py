@@ -1,9 +1,12 @@
 """The table of routines, which give the `library` primitive its meanings."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from tensorwire_schemas.errors import OutOfMemoryError, TensorwireError
+import numpy as np
+
+from tensorwire_schemas.errors import DeviceError, OutOfMemoryError, TensorwireError
 from tensorwire_schemas.trace import Value
 
 from ..failures import Faults
@@ -28,7 +31,10 @@ def call(xp: Any, value: Value, operands: Sequence[Any], out: Any) -> None:
     memory = out.reshape(-1).view("uint8")
     results = [memory[slot.byte_offset : slot.end].view(slot.dtype).reshape(slot.shape) for slot in value.params.slots]
     try:
-        ROUTINES[value.params.routine](xp, results, *operands, **dict(value.params.options))
+        with contextlib.nullcontext() if xp is np else xp.checked():
+            ROUTINES[value.params.routine](xp, results, *operands, **dict(value.params.options))
+    except DeviceError:
+        raise
     except TensorwireError as error:
         raise Faults({value: error.at(None)}) from None
     except MemoryError:

@@ -10,12 +10,13 @@ _NO_GPU = (
     "Check that nvidia-smi lists the GPU, with driver 580 or newer for CUDA 13 (530 for CUDA 12). "
     "In a container, install the NVIDIA Container Toolkit and pass the GPU in. To use the CPU, pass --device cpu."
 )
-_NO_LIBRARY = 'Install tensorwire with the "cuda13" or "cuda12" extra, which brings CuPy, NVRTC and cuBLAS.'
+_NO_LIBRARY = 'Install tensorwire with the "cuda13" or "cuda12" extra, which brings CuPy and the CUDA libraries.'
 
 
 def open_cuda(index: int) -> CudaBackend:
     try:
         import cupy
+        import cupyx
         from cuda.bindings import driver
 
         from . import nvrtc
@@ -32,4 +33,4 @@ def open_cuda(index: int) -> CudaBackend:
         cublas = load_library()
     except (RuntimeError, OSError) as error:
         raise DeviceError(f"cannot load a CUDA library ({error}). {_NO_LIBRARY}") from None
-    return CudaBackend(index, cupy, cublas, driver, nvrtc.compile_cubin, compiler)
+    return CudaBackend(index, cupy, cupyx, cublas, driver, nvrtc.compile_cubin, compiler)

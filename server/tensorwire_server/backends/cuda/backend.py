@@ -20,6 +20,7 @@ from ..base import Target
 from ..binaries import Binaries
 from ..commands import Command, Frame, Memory, Region, Runner
 from . import trials
+from .arrays import Arrays
 from .cublas import WORKSPACE_BYTES, Cublas
 from .guard import OUT_OF_MEMORY, Guard
 from .queue import Loaded, Queue
@@ -27,12 +28,16 @@ from .render import MAX_THREADS, lanes_per_thread, render
 from .replay import MIN_COMMANDS, Replayer
 from .transfers import Transfers, Upload
 
+_CACHED_SHARE = 50
+"""CuPy may keep one part in this many of the memory between steps. `capacity` leaves room for that."""
+
 
 class CudaBackend:
     def __init__(
         self,
         index: int,
         cupy: Any,
+        cupyx: Any,
         cublas: ctypes.CDLL,
         driver: Any,
         compile_cubin: Callable[[str, str], bytes],
@@ -40,9 +45,9 @@ class CudaBackend:
     ) -> None:
         """The libraries are arguments so that tests can run all of this on a CPU."""
         self.name = f"cuda:{index}"
-        self.xp = cupy
         self.binaries = Binaries()
         self.guard = Guard(cupy, index)
+        self.xp: Any = Arrays(cupy, cupyx, self.guard)
         self._compile_cubin, self._compiler = compile_cubin, compiler
         with self.guard:
             self._properties = cupy.cuda.runtime.getDeviceProperties(index)
@@ -109,6 +114,7 @@ class CudaBackend:
     def synchronize(self) -> None:
         with self.guard:
             self._kernels.synchronize()
+            self.xp.trim(self._properties["totalGlobalMem"] // _CACHED_SHARE)
 
     def allocate(self, nbytes: int) -> Memory:
         """From the driver. CuPy's pool would keep what the server's own pool gives back, and split it."""
@@ -120,7 +126,7 @@ class CudaBackend:
                 except cuda.runtime.CUDARuntimeError as error:
                     if error.status != OUT_OF_MEMORY:
                         raise
-                    self.xp.get_default_memory_pool().free_all_blocks()  # the array functions' temporaries
+                    self.xp.trim(0)
                 else:
                     return Memory(pointer.ptr, nbytes, pointer)
         raise MemoryError
