@@ -252,6 +252,8 @@ def test_complex_functions_on_every_pair_of_edge_values(each):
     tame = np.isfinite(a) & (a.real < 80)
     got = tw.expm1(z).numpy()
     np.testing.assert_allclose(got[tame], np.expm1(wide)[tame], rtol=1e-6, atol=1e-30)
+    np.testing.assert_allclose(tw.tanh(z).numpy(), np.tanh(a), rtol=1e-6, atol=1e-30)
+    assert not np.signbit(tw.tanh(tw.asarray(complex(np.inf, 2), device=each)).numpy().imag)
     wild = ~np.isfinite(a)
     np.testing.assert_array_equal(got[wild].view("float32"), (np.exp(a) - 1)[wild].view("float32"))
 

@@ -134,7 +134,6 @@ acos = _unary("acos", "The inverse cosine.")
 atan = _unary("atan", "The inverse tangent.")
 sinh = _unary("sinh", "The hyperbolic sine.")
 cosh = _unary("cosh", "The hyperbolic cosine.")
-tanh = _unary("tanh", "The hyperbolic tangent.")
 asinh = _unary("asinh", "The inverse hyperbolic sine.")
 acosh = _unary("acosh", "The inverse hyperbolic cosine.")
 atanh = _unary("atanh", "The inverse hyperbolic tangent.")
@@ -153,6 +152,18 @@ def expm1(x: Value) -> Value:
         where(wild | equal(a, -math.inf), expm1(a), near),
         where(equal(b, 0) & ~isfinite(exp(a)), b, where(wild & (a < 0), 0, exp(a) * sin(b))),
     )
+
+
+@op
+def tanh(x: Value) -> Value:
+    """The hyperbolic tangent."""
+    (x,) = converted(np.tanh, x)
+    result = primitive("tanh", x)
+    if x.dtype not in COMPLEX:
+        return result
+    # At infinity, the standard gives the imaginary zero the sign of b, where C gives it that of sin(2 * b).
+    (a, b), (across, up) = parts(x), parts(result)
+    return joined(across, where(isinf(a) & isfinite(b), copysign(up, b), up))
 
 
 @op
