@@ -31,6 +31,7 @@ _OWN = {
     "xp.scatter_set(x, places, y, axis=1)": "torch.scatter(x, 1, places, y)",
     "xp.scatter_add(x, places, y, axis=1)": "torch.scatter_add(x, 1, places, y)",
     "xp.slot(xp.top_k(x, k=5), index=0)": "torch.topk(x, 5).values",
+    "xp.pullback(x, y, op='sin')": "np.cos(x) * y",
     "xp.bundle(x, y)": "np.concat([x, y], None)", "xp.kernel(row, row, **doubling)": "row * 2",
 }  # fmt: skip
 

@@ -14,9 +14,9 @@ a `view`, dense and row-major. The primitives, with their params:
                                        count elements of the values' dtype
     scatter base indices values check [offset] (combine, layout)   the base, with each value set at or added
                                        to its index along the layout's axis, in order; all three are (outer,
-                                       axis, inner). It skips an index out of range, and runs after `check`
+                                       axis, inner). It skips an index out of range, and runs after `check`. To
+                                       "place" is to set at indices that are known to differ, in any order
     kernel base operands... (call)     the base, after a custom kernel has written to it
-    sort x, argsort x                  ascending and stable, along the last axis
     library operands... (call)         the results of a routine that NumPy or CuPy runs, side by side
     take x indices (axis)              indices must be in range
     bounded x (low, high, kind)        x; an element out of range fails the request

@@ -91,7 +91,7 @@ def _scatter(g: Value, y: Value, base: Value, indices: Value, values: Value, che
 
     def set_in(target: Value, new: Value, layout: Layout, *moved: Value) -> Value:
         operands = target.memory(), indices, broadcast_to(new, shape=indices.shape), check, *moved
-        result = g.trace.emit("scatter", operands, operands[0].dtype, operands[0].shape, ("set", layout))
+        result = g.trace.emit("scatter", operands, operands[0].dtype, operands[0].shape, (combine, layout))
         return result.view(Layout.contiguous(target.shape), target.dtype)
 
     turns = along(iota(g.trace, size=indices.shape[1]), 1, 3)
@@ -100,6 +100,7 @@ def _scatter(g: Value, y: Value, base: Value, indices: Value, values: Value, che
     found = gathered(region(g, layout, values.dtype, moved), places, 1)
     if combine == "add":
         return g, None, where(counted, found, 0)
-    last = set_in(filled(turns, -1, layout.shape), turns, Layout.contiguous(layout.shape))
-    counted = counted & equal(gathered(last, places, 1), turns)
+    if combine == "set":
+        last = set_in(filled(turns, -1, layout.shape), turns, Layout.contiguous(layout.shape))
+        counted = counted & equal(gathered(last, places, 1), turns)
     return set_in(g, filled(values, 0, ()), layout, *moved), None, where(counted, found, 0)

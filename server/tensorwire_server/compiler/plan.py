@@ -304,7 +304,7 @@ def _signed(number: int) -> int:
 
 
 def _temporaries(step: Step) -> int:
-    """The most that NumPy or CuPy takes for itself: the result, a sort's keys, and operands that it may copy."""
+    """The most that NumPy or CuPy takes for itself: the result, and operands that it may copy."""
     value = step.root
     if value.op == "library":
         return int(value.params.scratch)
@@ -312,5 +312,4 @@ def _temporaries(step: Step) -> int:
         return 0
     if value.op == "matmul" and value.dtype not in COMPLEX:
         return 0
-    keys = 16 * value.size if value.op in ("sort", "argsort") else 0
-    return keys + sum([each.nbytes for each in (value, *(value.inputs if value.op in ("matmul", "take") else ()))])
+    return sum([each.nbytes for each in (value, *(value.inputs if value.op in ("matmul", "take") else ()))])

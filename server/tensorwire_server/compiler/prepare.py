@@ -20,7 +20,7 @@ from .attention import find_attention
 from .matmuls import rewrite_matmul
 from .reductions import distinct, reduction
 
-UNFUSED = frozenset({"matmul", "sort", "argsort", "library", "scatter", "kernel"})
+UNFUSED = frozenset({"matmul", "library", "scatter", "kernel"})
 """Primitives that are a step of their own, with their operands in memory."""
 TILED = frozenset({"product", "attend"})
 """Primitives with their operands in memory, whose kernel also computes what follows them."""
