@@ -240,7 +240,7 @@ class LazyBuffer:
     astype, reshape, ravel, flatten = _methods.astype, _methods.reshape, _methods.ravel, _methods.flatten
     transpose, view, fill, sort = _methods.transpose, _methods.view, _methods.fill, _methods.sort
     tobytes, conj, conjugate, clip = _methods.tobytes, _methods.conj, _methods.conj, _methods.clip
-    real, imag = _methods.part(real), _methods.part(imag)
+    real, imag, flat = _methods.part(real), _methods.part(imag), property(_methods.Flat)
 
     sum, prod, mean, var, std = method(np.sum), method(np.prod), method(np.mean), method(np.var), method(np.std)
     max, min, argmax, argmin = method(np.max), method(np.min), method(np.argmax), method(np.argmin)

@@ -162,7 +162,7 @@ class Route:
     def _idle(self, name: str, value: Any) -> bool:
         """Whether an argument that our function lacks changes nothing."""
         default = self.defaults.get(name, _UNSET)
-        if name == "order" and default is not None:
+        if name == "order":
             return value in ("C", "K", None)
         if name == "casting":
             return value in ("same_kind", "unsafe")

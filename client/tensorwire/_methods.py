@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -129,6 +129,32 @@ def conj(x: LazyBuffer, /) -> LazyBuffer:
 def tobytes(x: LazyBuffer, /, order: str = "C") -> bytes:
     """Downloads the elements' bytes."""
     return (x.T if _by_column(x, order) else x).numpy().tobytes()
+
+
+class Flat:
+    """An array's elements in row-major order, to index, write and iterate over."""
+
+    def __init__(self, base: LazyBuffer) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[LazyBuffer]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
+        return np.asarray(ravel(self.base), dtype, copy=copy)
+
+    def __getitem__(self, key: Any) -> LazyBuffer:
+        picked = ravel(self.base)[key]
+        return copy(picked) if picked.ndim else picked
+
+    def __setitem__(self, key: Any, values: Operand) -> None:
+        elements = ravel(self.base)
+        elements[key] = values
+        if elements._cell is not self.base._cell:
+            _record.write(self.base, elements.reshape(self.base.shape))
 
 
 def part(read: Callable[[LazyBuffer], LazyBuffer]) -> Any:

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from tensorwire_schemas.errors import ShapeError
-from tensorwire_schemas.layout import Layout, normalize_axes
+from tensorwire_schemas.layout import Layout, normalize_axes, normalize_axis
 
-from . import _creation, _methods, _record
-from ._arguments import Axes, optional_axes
+from . import _creation, _indexing, _methods, _record
+from ._arguments import Axes, integer, optional_axes
 from ._array import LazyBuffer
 from ._device import Device
 from ._dispatch import OWN, check_output, implements, store, unsupported
 from ._elementwise import where as select
 from ._indexing import assignable
-from ._manipulation import concat, expand_dims, split, stack, take, together
+from ._manipulation import concat, expand_dims, moveaxis, split, take, together
 
 OWN |= {"copy": _methods.copy, "ravel": _methods.ravel}
 OWN |= {"shape": lambda x: x.shape, "ndim": lambda x: x.ndim}
@@ -52,7 +52,13 @@ def reshape(x: LazyBuffer, /, shape: Axes, order: str = "C", *, copy: bool | Non
     return x.reshape(shape, order=order, copy=copy)
 
 
-OWN["asanyarray"] = asarray
+@implements
+def rollaxis(x: LazyBuffer, /, axis: int, start: int = 0) -> LazyBuffer:
+    axis, start = normalize_axis(integer(axis), x.ndim), x.ndim if start == x.ndim else normalize_axis(start, x.ndim)
+    return moveaxis(x, axis, start - (axis < start))
+
+
+OWN |= {"asanyarray": asarray, "extract": lambda condition, x: compress(np.ravel(condition), x)}
 OWN |= {"vsplit": lambda x, parts: split(x, parts, 0), "dsplit": lambda x, parts: split(x, parts, 2)}
 OWN |= {"hsplit": lambda x, parts: split(x, parts, min(x.ndim - 1, 1))}
 
@@ -83,21 +89,17 @@ def where(condition: Any, /, *choices: Any) -> Any:
 
 
 @implements
-def flatnonzero(x: LazyBuffer, /) -> Any:
-    return np.nonzero(x.ravel())[0]
-
-
-@implements
-def argwhere(x: LazyBuffer, /) -> LazyBuffer:
-    return stack(np.nonzero(np.atleast_1d(x)), 1)[:, : x.ndim]
-
-
-@implements
 def copyto(dst: LazyBuffer, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     check_output(dst)
     if src.__class__ in (int, float, complex) and np.result_type(dst.dtype, src.__class__()) == dst.dtype:
         src = _creation.full((), assignable(src, dst), dst.dtype, device=dst.device)
     store(dst, together([dst, src])[1], casting, where)
+
+
+@implements
+def put_along_axis(x: LazyBuffer, /, indices: Any, values: Any, axis: Any) -> None:
+    check_output(x)
+    _indexing.put_along_axis(x, indices, values, axis)
 
 
 @implements

@@ -14,7 +14,7 @@ def _scipy_dispatches() -> bool:
 
 
 def check_dispatch() -> None:
-    """Raises, and says what to set, if SciPy or an imported scikit-learn would download remote arrays to work on them."""
+    """Raises, and says what to set, if SciPy or an imported scikit-learn would download remote arrays."""
     fixes = []
     if not _scipy_dispatches():
         fixes.append("set SCIPY_ARRAY_API=1 in the environment before SciPy or scikit-learn is first imported")

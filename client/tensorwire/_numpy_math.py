@@ -1,0 +1,146 @@
+"""NumPy's numerical helpers that are a line or a few in other functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorwire_schemas.errors import ArgumentError, ShapeError
+from tensorwire_schemas.layout import normalize_axes, normalize_axis
+
+from . import _record
+from ._arguments import Axes, integer, integers, optional_axes
+from ._array import LazyBuffer, Operand
+from ._dispatch import OWN, implements
+from ._elementwise import where
+from ._manipulation import concat, moveaxis, together
+
+
+def _inexact(x: LazyBuffer) -> LazyBuffer:
+    """In the float dtype that a ufunc would choose."""
+    return x.astype(np.promote_types(x.dtype, np.float16)) if x.dtype.kind in "biu" else x
+
+
+OWN |= {"fabs": lambda x: abs(_inexact(x)), "rint": lambda x: _inexact(x).round(), "fix": lambda x: np.trunc(x)}
+OWN |= {"isreal": lambda x: x.imag == 0, "iscomplex": lambda x: x.imag != 0}
+
+
+@implements
+def matvec(a: Any, b: Any, /) -> LazyBuffer:
+    a, b = together([a, b])
+    return (a @ b[..., None])[..., 0]  # type: ignore[no-any-return]
+
+
+@implements
+def vecmat(a: Any, b: Any, /) -> LazyBuffer:
+    a, b = together([a, b])
+    return matvec(b.mT, a.conj())  # type: ignore[no-any-return]
+
+
+@implements
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+    if not 0 < len(condlist) == len(choicelist):
+        raise ArgumentError(f"select needs a choice for each condition, not {len(choicelist)} for {len(condlist)}")
+    device = _record.common_device([*condlist, *choicelist, default])
+    dtype = np.result_type(*[np.asarray(x) if isinstance(x, list | tuple) else x for x in (*choicelist, default)])
+    result = _record.apply("astype", (default,), {"dtype": dtype.name}, device)
+    for condition, choice in zip(condlist[::-1], choicelist[::-1]):
+        result = where(condition, choice, result)
+    return result
+
+
+@implements
+def polyval(p: Any, x: Any) -> LazyBuffer:
+    p, x = together([p, x])
+    result = x.device.zeros(x.shape, x.dtype)
+    for coefficient in p:
+        result = result * x + coefficient
+    return result  # type: ignore[no-any-return]
+
+
+@implements
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> LazyBuffer:
+    y, *points = together([y] if x is None else [y, x])
+    if points:
+        dx = np.diff(points[0]) if points[0].ndim == 1 else np.diff(moveaxis(points[0], axis, -1))
+    y = moveaxis(y, axis, -1)
+    return (dx * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1)  # type: ignore[no-any-return]
+
+
+def _slopes(f: LazyBuffer, spacing: Any, order: int) -> LazyBuffer:
+    """Along the last axis. Inside, the slopes on each side are weighted by the other side's width."""
+    count = f.shape[-1]
+    if count <= order:
+        raise ShapeError(f"a gradient with edge_order={order} needs more than {order} elements, not {count}")
+    if np.shape(spacing) == (count,) and type(spacing) is not LazyBuffer:
+        even = np.unique(np.diff(np.asarray(spacing, float)))
+        spacing = even[0] if len(even) == 1 else spacing  # then NumPy leaves the middle out, and so a NaN there
+    if np.ndim(spacing):
+        _, points = together([f, spacing])
+        if points.shape != (count,):
+            raise ShapeError(f"coordinates of shape {points.shape} do not match an axis of size {count}")
+        points = points.astype(float) if points.dtype.kind in "biu" else points
+        widths = points[1:] - points[:-1]
+        steps = (f[..., 1:] - f[..., :-1]) / widths
+        inner = (steps[..., 1:] * widths[:-1] + steps[..., :-1] * widths[1:]) / (widths[1:] + widths[:-1])
+    else:
+        steps, inner = (f[..., 1:] - f[..., :-1]) / spacing, (f[..., 2:] - f[..., :-2]) / (2.0 * spacing)
+    first, last = steps[..., :1], steps[..., -1:]
+    if order == 2:  # a parabola's slope over an interval is the mean of those at its ends
+        first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]
+    return concat([first, inner, last], -1).astype(f.dtype, copy=False)
+
+
+def gradient(f: Operand, /, *spacings: Operand, axis: Axes | None = None, edge_order: int = 1) -> Any:
+    """Central differences along an axis, or a tuple of them for several. A spacing is a number or the coordinates."""
+    x = together([f, *[each for each in spacings if type(each) is LazyBuffer]])[0]
+    x = x.astype(float) if x.dtype.kind in "biu" else x
+    axes = normalize_axes(optional_axes(axis), x.ndim)
+    if len(spacings) < 2 and not any(map(np.ndim, spacings)):
+        spacings = (spacings or (1.0,)) * len(axes)
+    if len(spacings) != len(axes) or edge_order not in (1, 2):
+        raise ArgumentError("gradient takes one spacing or one for each axis, and an edge_order of 1 or 2")
+    found = [moveaxis(_slopes(moveaxis(x, i, -1), each, edge_order), -1, i) for i, each in zip(axes, spacings)]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def _sorted(sort: Any) -> Any:
+    """A sorted array is partitioned at every place."""
+
+    def function(x: LazyBuffer, /, kth: Axes, axis: int | None = -1) -> Any:
+        count = x.size if axis is None else x.shape[normalize_axis(integer(axis), x.ndim)]
+        if not all([-count <= k < count for k in integers(kth)]):
+            raise ArgumentError(f"kth={kth} is out of bounds for an axis of size {count}")
+        return sort(x, axis)
+
+    return function
+
+
+OWN |= {"partition": _sorted(np.sort), "argpartition": _sorted(np.argsort)}
+
+
+def _members(a: Any, b: Any, invert: bool) -> Any:
+    a, b = together([a, b])
+    values: Any = np.unique(a)
+    return values[np.isin(values, b, invert=invert)]
+
+
+OWN |= {"union1d": lambda a, b: np.unique(concat(together([a, b]), None))}
+OWN |= {"intersect1d": lambda a, b: _members(a, b, False).astype(np.result_type(*together([a, b])))}
+
+
+@implements
+def setdiff1d(a: Any, b: Any, assume_unique: bool = False) -> Any:
+    a, b = together([a, b])
+    return a.ravel()[np.isin(a.ravel(), b, invert=True)] if assume_unique else _members(a, b, True)
+
+
+@implements
+def unravel_index(indices: LazyBuffer, /, shape: Axes) -> tuple[LazyBuffer, ...]:
+    dims = integers(shape)
+    count, indices = math.prod(dims), indices.astype(int, casting="same_kind")
+    flat = _record.apply("check_index", (where(indices < 0, count, indices),), {"size": count})
+    return tuple([flat // math.prod(dims[axis + 1 :]) % size for axis, size in enumerate(dims)])
