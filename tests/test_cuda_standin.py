@@ -12,13 +12,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from standin import fake_arrays, fake_cupy, fake_driver, open_standin, toolchain
+from standin import fake_arrays, fake_cupy, fake_driver, fake_libraries, open_standin, toolchain
 from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, INT64
-from tensorwire_schemas.errors import DeviceError
+from tensorwire_schemas.errors import DeviceError, UnsupportedError
 from tensorwire_schemas.kernel import MATH, Kernel
 from tensorwire_schemas.layout import Layout
 from tensorwire_server import doctor
 from tensorwire_server.backends.commands import Frame, Grid, Launch, Place, Product, Region, Word
+from tensorwire_server.backends.cuda.arrays import Arrays
 from tensorwire_server.backends.cuda.render import render
 from tensorwire_server.compiler.builder import Builder, Term
 
@@ -316,7 +317,7 @@ def offered(fake, real, path):
         mine, theirs = getattr(fake, name), getattr(real, name)
         if isinstance(mine, SimpleNamespace | fake_arrays.Namespace):
             yield from offered(mine, theirs, f"{path}.{name}")
-        elif not name.endswith("Error"):
+        elif not isinstance(mine, fake_arrays.Function) and not name.endswith("Error"):
             yield f"{path}.{name}", mine, theirs
 
 
@@ -324,7 +325,8 @@ def test_cupy_has_every_call_that_the_fake_offers(cupy):
     calls = list(offered(fake_cupy.create(fake_cupy.Context())[0], cupy, "cupy"))
     for name in ("Device", "Event", "MemoryPointer", "MemoryPool", "Module", "Stream"):
         calls += offered(getattr(fake_cupy, name), getattr(cupy.cuda, name), f"cupy.cuda.{name}")
-    assert {"cupy.cuda.runtime.memGetInfo", "cupy.cuda.Module.load"} <= {path for path, _, _ in calls}
+    calls += offered(fake_cupy.create(fake_cupy.Context())[1], importlib.import_module("cupyx"), "cupyx")
+    assert {"cupyx.errstate", "cupy.cuda.runtime.memGetInfo", "cupy.cuda.Module.load"} <= {path for path, _, _ in calls}
     for path, mine, theirs in calls:
         real = real_parameters(theirs._init if theirs is cupy.ndarray else theirs)
         parameters = [p for p in inspect.signature(mine).parameters.values() if p.name != "self"]
@@ -359,6 +361,41 @@ def test_the_fake_refuses_parameters_that_only_numpy_has():
     for call in lambda: fake.fft.fft(x, out=x.astype(complex)), lambda: fake.add(x, x, out=x, where=True):
         with pytest.raises(TypeError):
             call()
+
+
+def test_cupy_ignores_a_failed_factorization_unless_it_is_checked(cupy):
+    backend, cupyx = open_standin(), importlib.import_module("cupyx")
+    assert (backend.xp.linalg.inv(np.zeros((2, 2))) == fake_libraries.GARBAGE).all()
+    with pytest.raises(np.linalg.LinAlgError), backend.xp.checked():
+        backend.xp.linalg.inv(np.zeros((2, 2)))
+    assert cupyx.geterr()["linalg"] == "ignore"
+    with Arrays(cupy, cupyx, backend.guard).checked():
+        assert cupyx.geterr()["linalg"] == "raise"
+
+
+def test_a_cuda_library_that_fails_or_is_missing_gives_a_typed_error(cupy):
+    from cuda.pathfinder import DynamicLibNotFoundError
+
+    xp = open_standin().xp
+    for raised, expected in [
+        (ImportError("libcusolver.so.12: cannot open shared object file"), UnsupportedError),
+        (DynamicLibNotFoundError("cufft"), UnsupportedError),
+        (cupy.cuda.cublas.CUBLASError(3), MemoryError),
+        (fake_cupy.CUDARuntimeError("illegal address", 700), DeviceError),
+    ]:
+        with pytest.raises(expected), xp.checked():
+            raise raised
+
+
+def test_cupy_keeps_little_memory_between_steps():
+    backend = open_standin()
+    pool, limit = backend.xp.get_default_memory_pool(), fake_cupy.MEMORY_BYTES // 50
+    backend.xp.fft.fft(np.ones(4))
+    backend.synchronize()
+    assert pool.total_bytes() > 0
+    pool._plans.append(limit)
+    backend.synchronize()
+    assert pool.total_bytes() == 0
 
 
 def test_cupy_makes_the_same_views_of_memory(cupy):

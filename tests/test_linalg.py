@@ -11,6 +11,7 @@ from differences import check_gradient
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.ops import batches, lookup
 from tensorwire_schemas.trace import Trace
+from tensorwire_server.routines import linalg as routines
 
 DTYPES = "float32", "float64", "complex64", "complex128"
 
@@ -179,6 +180,31 @@ def test_large_batches_are_cut_into_calls_and_spread_over_threads(dev):
     last_is_singular = np.concatenate([normal(801, 17, 17), np.zeros((1, 17, 17))])
     with pytest.raises(tw.LinAlgError, match="singular"):
         tw.linalg.inv(last_is_singular).numpy()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_long_calls_that_would_keep_pythons_lock_take_another_way(monkeypatch, dtype):
+    monkeypatch.setattr(routines, "_BRIEF", 10_000)
+    monkeypatch.setattr(routines, "_LOCKED", 10)
+    square, tall = normal(2, 30, 30, dtype=dtype), normal(2, 101, 3, dtype=dtype)
+    assert routines._would_stall(np, square)
+    assert len(routines._blocks(np, tall)) > 2
+
+    def run(routine, a, like, **options):
+        out = [np.zeros_like(x) for x in like]
+        routine(np, out, a, **options)
+        return out
+
+    for a in square, np.triu(square)[::-1, ::-1]:
+        np.testing.assert_allclose(run(routines.slogdet, a, np.linalg.slogdet(a)), np.linalg.slogdet(a))
+        np.testing.assert_allclose(run(routines.det, a, [np.linalg.det(a)])[0], np.linalg.det(a))
+    for a in tall, tall.mT:
+        np.testing.assert_allclose(run(routines.svdvals, a, [np.linalg.svdvals(a)])[0], np.linalg.svdvals(a))
+    q, r = run(routines.qr, tall, np.linalg.qr(tall), mode="reduced")
+    np.testing.assert_allclose(q @ r, tall)
+    np.testing.assert_allclose(
+        abs(np.stack([r, *run(routines.qr, tall, [r], mode="r")])), [abs(np.linalg.qr(tall).R)] * 2
+    )
 
 
 def random_equation(rng):

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorwire_schemas import __version__
 from tensorwire_schemas.dtypes import BFLOAT16, FLOAT8, FLOAT16, Array
-from tensorwire_schemas.errors import DeviceError, IndexingError
+from tensorwire_schemas.errors import DeviceError, IndexingError, LinAlgError
 from tensorwire_schemas.graph import encode_graph
 
 from .backends import open_backend
@@ -94,6 +94,12 @@ def _checks(quick: bool) -> Iterator[Check]:
     )  # fmt: skip
     launch = {"instrs": _REVERSE_AND_ADD_MAX, "grid_dim": 67, "block_dim": 301}
     yield Check("custom kernels", [a], [("kernel", (0,), launch)], lambda x: x[:, ::-1] + x.max(1, keepdims=True))
+    yield Check("sorting", [a], [("sort", (0,))], np.sort)
+    yield Check("running sums", [whole], [("cumulative_sum", (0,), {"axis": 2})], lambda x: x.cumsum(2))
+    square = a[:, :67].astype(float)
+    yield Check("linear systems", [square, b], [("solve", (0, 1))], np.linalg.solve, 1e-9)
+    yield Check("singular values", [a], [("svdvals", (0,))], np.linalg.svdvals, 1e-4)
+    yield Check("Fourier transforms", [a], [("rfft", (0,))], np.fft.rfft, 1e-5)
     yield Check("complex numbers", [a + 1j * b], [("multiply", (0, 0))], np.square, 1e-5)
     for dtype, tolerance in ((FLOAT16, 2e-3), (BFLOAT16, 2e-2), (FLOAT8, 0.2), (np.dtype("float64"), 1e-12)):
         pair = a[:66].reshape(2, 3, 11, 301).astype(dtype), b[:33].reshape(3, 301, 11).astype(dtype)
@@ -123,12 +129,12 @@ def _compare(engine: Engine, check: Check) -> str | None:
     return None if error <= check.tolerance else f"differs from NumPy by {error:.1e} of the largest value"
 
 
-def _catches_bad_index(engine: Engine) -> str | None:
+def _raises(engine: Engine, error: type[Exception], op: str, *inputs: Array) -> str | None:
     try:
-        _run(engine, [np.arange(4.0), np.array([1, 4])], [("take", (0, 1))])
-    except IndexingError:
+        _run(engine, inputs, [(op, tuple(range(len(inputs))))])
+    except error:
         return None
-    return "read out of bounds without an error"
+    return f"gave a result, and no {error.__name__}"
 
 
 def examine(backend: Backend, quick: bool) -> Iterator[tuple[str, str | None]]:
@@ -138,7 +144,8 @@ def examine(backend: Backend, quick: bool) -> Iterator[tuple[str, str | None]]:
         (check.name, functools.partial(_compare, engine, check)) for check in _checks(quick)
     ]
     if not quick:
-        trials.append(("index checks", lambda: _catches_bad_index(engine)))
+        trials.append(("index checks", lambda: _raises(engine, IndexingError, "take", np.ones(4), np.array([1, 4]))))
+        trials.append(("singular matrices", lambda: _raises(engine, LinAlgError, "inv", np.ones((3, 3)))))
     for name, trial in trials:
         try:
             problem = trial()

@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .parallel import in_parallel
+from .batches import in_parts
 from .table import routine
-
-_PART = 1 << 14
-"""Elements that are worth a thread."""
 
 
 @routine
@@ -17,7 +14,7 @@ def fourier(xp: Any, out: Sequence[Any], x: Any, *, kind: str, n: int, axis: int
     transform = getattr(xp.fft, kind)
     if xp is np:
         others = [i for i in range(x.ndim) if i != axis]
-        in_parallel(lambda part, to: transform(part, n, axis, norm, out=to), [x, *out], others, out[0].size // _PART)
+        in_parts(xp, lambda part, to: transform(part, n, axis, norm, out=to), [x, *out], others, out[0].size)
         return
     if kind == "irfft" and x.dtype.kind == "c":  # NumPy ignores these parts; cuFFT takes it that they are zero
         x = x.copy()

@@ -8,13 +8,16 @@ import numpy as np
 
 from tensorwire_schemas.errors import LinAlgError
 
-from .parallel import in_parallel
+from .batches import in_parts
+from .parts import PART
 from .table import routine
 
 _SMALL = 96
 """LAPACK gives a matrix with a side up to this one thread, so a batch of them is spread over the cores here."""
-_PART = 1 << 14
-"""Elements that are worth a thread."""
+_LOCKED = 500
+"""NumPy keeps Python's lock, and so stalls the server, in a call whose results have at most this many elements."""
+_BRIEF = 1 << 35
+"""Multiplications that may be made under that lock: a fraction of a second's worth."""
 
 _SINGULAR = "the matrix is singular"
 _DIVERGED = "the iteration did not converge"
@@ -32,9 +35,10 @@ def _lapack(failure: str = _DIVERGED) -> Callable[[Callable[..., Any]], Callable
                     to[...] = result
 
             a = operands[0]
-            parts = a.size // _PART if xp is np and max(a.shape[-2:]) <= _SMALL else 1
+            axes = range(a.ndim - 2 if max(a.shape[-2:]) <= _SMALL else 0)
+            work = min(4 * a.size, PART // (_LOCKED + 12) * sum([x.size for x in out]))  # each part frees the lock
             try:
-                in_parallel(compute, [*operands, *out], range(a.ndim - 2), parts)
+                in_parts(xp, compute, [*operands, *out], axes, work)
             except np.linalg.LinAlgError as error:
                 raise (error if isinstance(error, LinAlgError) else LinAlgError(failure)) from None
 
@@ -55,14 +59,29 @@ def cholesky(xp: Any, a: Any) -> Any:
     return xp.linalg.cholesky(_finite(xp, a, xp.tril))
 
 
+def _would_stall(xp: Any, a: Any) -> bool:
+    return xp is np and a.shape[-1] > _LOCKED and a.size * a.shape[-1] > 2 * _BRIEF
+
+
+def _slogdet_by_reflections(a: Any) -> tuple[Any, Any]:
+    """A few times slower than LU, but NumPy lets go of the lock."""
+    factors, scales = np.linalg.qr(a.astype(np.result_type(a, float), copy=False), "raw")
+    diagonal = np.diagonal(factors, 0, -2, -1)
+    reflections = np.where(scales == 0, 1, -(np.sign(scales) ** 2))
+    return (reflections * np.sign(diagonal)).prod(-1), np.log(abs(diagonal)).sum(-1)
+
+
 @_lapack()
 def det(xp: Any, a: Any) -> Any:
+    if _would_stall(xp, a):
+        sign, logarithm = _slogdet_by_reflections(a)
+        return sign * np.exp(logarithm)
     return xp.linalg.det(a)
 
 
 @_lapack()
 def slogdet(xp: Any, a: Any) -> Any:
-    return xp.linalg.slogdet(a)
+    return _slogdet_by_reflections(a) if _would_stall(xp, a) else xp.linalg.slogdet(a)
 
 
 @_lapack(_SINGULAR)
@@ -75,9 +94,22 @@ def solve(xp: Any, a: Any, b: Any) -> Any:
     return xp.linalg.solve(a, b)
 
 
+def _blocks(xp: Any, a: Any) -> list[Any]:
+    """Runs of rows that are brief to factor, if a is too long and thin to be factored whole."""
+    rows, columns = a.shape[-2:]
+    count = min(8 * a.size * (columns + 30) // _BRIEF, rows // (2 * columns + 1))
+    return np.array_split(a, count, -2) if xp is np and columns <= _LOCKED and count > 1 else []
+
+
 @_lapack()
 def qr(xp: Any, a: Any, *, mode: str) -> Any:
-    return xp.linalg.qr(a, mode)
+    if mode == "complete" or not (blocks := _blocks(xp, a)):
+        return xp.linalg.qr(a, mode)
+    if mode == "r":
+        return np.linalg.qr(np.concat([np.linalg.qr(block, "r") for block in blocks], -2), "r")
+    qs, rs = zip(*map(np.linalg.qr, blocks))
+    outer, r = np.linalg.qr(np.concat(rs, -2))
+    return np.concat([*map(np.matmul, qs, np.split(outer, len(qs), -2))], -2), r
 
 
 @_lapack()
@@ -115,7 +147,9 @@ def svd(xp: Any, a: Any, *, full: bool) -> Any:
 
 @_lapack()
 def svdvals(xp: Any, a: Any) -> Any:
-    return xp.linalg.svd(_finite(xp, a), compute_uv=False)
+    if blocks := _blocks(xp, _finite(xp, a)) or _blocks(xp, a.swapaxes(-1, -2)):
+        a = _finite(xp, np.concat([np.linalg.qr(block, "r") for block in blocks], -2))
+    return xp.linalg.svd(a, compute_uv=False)
 
 
 @_lapack()

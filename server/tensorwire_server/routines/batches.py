@@ -1,0 +1,15 @@
+"""Spreads a batch of matrices or signals over the cores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .parts import split, together
+
+
+def in_parts(xp: Any, function: Callable[..., Any], arrays: Sequence[Any], axes: Sequence[int], work: int) -> None:
+    """Calls `function` on matching parts of the arrays, cut along one of `axes`. `work` counts as elements do."""
+    length, axis = max([(arrays[0].shape[i], i) for i in axes], default=(1, 0))
+    if len(parts := split(xp, length, work // length)) == 1:
+        function(*arrays)
+    else:
+        together(lambda part: function(*[x[(slice(None),) * axis + (part,)] for x in arrays]), parts)
