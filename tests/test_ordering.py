@@ -52,7 +52,7 @@ ORDER = [
     "xp.lexsort((v, k))", "xp.lexsort(x)",
     "xp.searchsorted(s, n)", "xp.searchsorted(s, n, 'right')", "xp.searchsorted(s[:0], x)", "xp.searchsorted(s, 2.5)",
     "xp.searchsorted(v, k, sorter=xp.argsort(v))", "xp.isin(n, s[::3])", "xp.isin(x, [1, 300], invert=True)",
-    "xp.isin(x, v[:0])", "xp.isin(x, 3)", "xp.isin(3, x)",
+    "xp.isin(x, v[:0])", "xp.isin(x, 3)", "xp.isin(3, x)", "xp.isin(x, v[:9])",
     "xp.unique(n)", "xp.unique(n, True, True, True)", "xp.unique(x[:0], True, True, True)",
     "xp.unique(x[0, 0], True, True)",
     "xp.unique(x[:2] > 0, True, True, True, axis=1)", "xp.unique(cube, return_counts=True, axis=1)",
@@ -111,6 +111,7 @@ def test_each_routine_and_kernel_on_every_path(each):
     lines = [
         "xp.sort(n), xp.argsort(n, stable=True), xp.lexsort(x), xp.cumsum(x, 1), xp.cumprod(x, 0)",
         "w[p] = x[::-1][p]; w[p[:, 0]] = x[p[:, 0], ::-1]; w, xp.repeat(v, k), xp.bincount(k, u)",
+        "xp.isin(k, i), xp.cumsum(k)",
         "xp.searchsorted(s[-5:], n), xp.nanquantile(n[:2], 0.3, 1)",
     ]
     check(lines, inputs("float64"), each)
@@ -123,6 +124,10 @@ def test_other_dtypes(each):
     lines = "xp.sort(x)", "xp.unique_all(x)", "xp.cumsum(x, 1)", "xp.isin(x, x[0, :3])", "xp.nanvar(x, 1)", "xp.cov(x)"
     check([*lines, "w[p] = x[::-1][p]; w", "xp.nonzero(x)"], arrays, each)
     assert tw.isin(tw.asarray([-1, 2**63 - 1]), np.array([2**64 - 1, 2**63 - 1], "uint64")).tolist() == [False, True]
+    ends = np.array([-(2**63), 2**63 - 1, 0, 5, 2**63 - 2, 1 - 2**63])
+    for members in (ends[[0] * 5], ends[[1] * 5], ends[:5], np.arange(6)):
+        for dtype in ("int64", "uint64"):
+            assert tw.isin(ends.astype(dtype), members.astype(dtype)).tolist() == np.isin(ends, members).tolist()
     for dtype in (tw.float16, tw.bfloat16, tw.float8_e4m3fn):
         narrow = z.real.astype(dtype)
         assert np.array_equal(tw.sort(narrow).numpy(), np.sort(z.real).astype(dtype))
@@ -140,6 +145,8 @@ def test_work_that_is_spread_over_threads(dev):
         "xp.sort(x, None), xp.sort(x), xp.argsort(x, None, 'stable'), xp.argsort(close, None, 'stable')",
         "xp.argsort(close, stable=True), xp.argsort(k, stable=True), xp.cumsum(x, 1), xp.cumsum(x.T, 0)",
         "xp.repeat(x, k), xp.bincount(k, x.ravel()), x[x > 0.5], x[np.arange(x.size).reshape(x.shape) % 3 > 0]",
+        "xp.cumsum(k > 1), xp.cumsum(k, dtype='int8'), xp.cumsum(x.reshape(5, -1, 3), 1), xp.isin(k - 2, k[:9] * 2**60)",
+        "xp.cov(xp.concat([x, x[::-1]], axis=1)), xp.repeat(x[:40], k[:20000] * 9)",
     ]
     check(lines, arrays, dev, rtol=1e-12)
 
@@ -183,10 +190,10 @@ def test_a_shape_that_depends_on_data_costs_one_small_read(dev):
     [
         "tw.sort(x, 0, descending=True), tw.median(x, 1), tw.quantile(x, tw.sin(x[0]) ** 2, 1)",
         "tw.cumsum(x, 0), tw.cumprod(x), tw.cumprod(x - x[0, 2], 1), tw.cumprod(x + 1j * x[::-1], 1), tw.diff(x, 2)",
-        "tw.repeat(x, [2, 0, 1], 0), tw.bincount([0, 3, 3], x[:, 0]), tw.take_along_axis(x, [[-1, 1, 1]])",
+        "tw.repeat(x, [2, 0, 1], 0), tw.repeat(x[:, 0], [2, 0, 1]), tw.bincount([0, 3, 3], x[:, 0])",
         "tw.interp(x, tw.sort(x[0]) + 0.01, x[1]), tw.interp(x, [-1, 1], x[0, :2], x[1, 0], 2), tw.corrcoef(x)",
         "tw.nanstd(n, 0), tw.nanmean(n, 1), tw.nanmax(n, 1), tw.nanmedian(n, 0), tw.average(x, 1, x[0] ** 2)",
-        "x[np.eye(3, 5) > 0], w",
+        "x[np.eye(3, 5) > 0], w, tw.take_along_axis(x, [[-1, 1, 1]])",
     ],
 )
 def test_gradients(each, line):

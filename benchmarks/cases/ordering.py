@@ -43,7 +43,7 @@ CASES = [
     *(Case(line, dtype="float64") for line in ("xp.sort(x)", "xp.argsort(x, stable=True)", "xp.cumsum(x)")),
     *_same("xp.digitize(x, [0.2, 0.4, 0.5])", "xp.isin(j, [2, 7])", "xp.isin(i, i[::2])"),
     *_same("xp.unique(x)", "xp.unique(j)", "xp.unique(j[:, :3], axis=0)", "xp.unique_counts(i)", "xp.unique_all(i)"),
-    *_same("xp.unique_inverse(j)", "xp.lexsort(j[:3])"),
+    *_same("xp.unique_inverse(j)", "xp.lexsort(points[:99_999].T)"),
     Case("xp.unique_values(i)", "np.sort(np.unique_values(i))"),
     *_same("xp.nonzero(p)", "xp.flatnonzero(p)", "xp.flatnonzero(x > 0.89)", "xp.argwhere(p)", "x[x > 0.89]"),
     *_same("xp.count_nonzero(x)", "xp.count_nonzero(p)", "xp.count_nonzero(p, axis=0)", "w[x > 0.5] += 1"),

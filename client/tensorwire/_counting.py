@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
     from ._device import Device
 
+_FEW = 4
+"""A run of copies this short cannot fill a vector, so each copy is written in a pass of its own."""
 _NEEDS_VALUES = "make an array whose shape depends on another's values"
 _counts: weakref.WeakKeyDictionary[_record.Cell, tuple[object, int]] = weakref.WeakKeyDictionary()
 """For a cell: the last view of it that was counted, with the handle that a write would change, and the count."""
@@ -108,8 +110,11 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> LazyBuff
     if counts.size > 1:
         return _record.apply("repeat", (array, counts), {"size": total, "axis": axis})
     slices = array.reshape(math.prod(before), length, 1, math.prod(after))
-    copies = _manipulation.broadcast_to(slices, (len(slices), length, total, math.prod(after)))
-    return copies.copy().reshape(*before, length * total, *after)
+    if 0 < total * slices.shape[3] <= _FEW:
+        copies = _manipulation.concat([slices] * total, 2)
+    else:
+        copies = _manipulation.broadcast_to(slices, (len(slices), length, total, slices.shape[3])).copy()
+    return copies.reshape(*before, length * total, *after)
 
 
 def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) -> LazyBuffer:

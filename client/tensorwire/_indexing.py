@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ from ._tracers import TRACING, Scalar, assume, concrete, example, holds_scalars,
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
+
+_NO_INDEX = (1 << 63) - 1
+"""`index_set` skips it."""
 
 
 def _parse(key: Any, rank: int) -> list[Any]:
@@ -171,6 +175,13 @@ def _place(parts: list[Any], arrays: list[tuple[int, Any]]) -> int:
     return arrays[0][0] if together[-1] - together[0] == len(together) - 1 else 0
 
 
+def _merged(view: LazyBuffer, axes: Sequence[int], place: int, indices: LazyBuffer) -> _Lookup:
+    end = place + len(axes)
+    moved = _manipulation.moveaxis(view, axes, range(place, end))
+    merged = moved.reshape(*moved.shape[:place], math.prod(moved.shape[place:end]), *moved.shape[end:])
+    return _Lookup(moved, merged, place, indices)
+
+
 def _lookup(view: LazyBuffer, parts: list[Any], arrays: list[tuple[int, Any]]) -> _Lookup:
     axes: list[int] = []
     indices, sizes = [], []
@@ -183,8 +194,6 @@ def _lookup(view: LazyBuffer, parts: list[Any], arrays: list[tuple[int, Any]]) -
             if masks
             else _record.apply("check_index", (part,), {"size": sizes[-1]}, view.device)
         )
-    place = _place(parts, arrays)
-    moved = _manipulation.moveaxis(view, axes, range(place, place + len(axes)))
     try:
         broadcast_shapes(*[index.shape for index in indices])
     except ShapeError as error:
@@ -192,8 +201,7 @@ def _lookup(view: LazyBuffer, parts: list[Any], arrays: list[tuple[int, Any]]) -
     flat = indices[0]
     for index, size in zip(indices[1:], sizes[1:]):
         flat = flat * size + index
-    merged = moved.reshape(*moved.shape[:place], math.prod(sizes), *moved.shape[place + len(axes) :])
-    return _Lookup(moved, merged, place, flat)
+    return _merged(view, axes, _place(parts, arrays), flat)
 
 
 def read(x: LazyBuffer, key: Any) -> LazyBuffer:
@@ -229,19 +237,6 @@ def _same_place(a: Layout, b: Layout) -> bool:
     return a[:2] == b[:2] and (a.offset is b.offset or (type(a.offset) is type(b.offset) is int and a == b))
 
 
-def _same_for_all(values: LazyBuffer, target: LazyBuffer, mask: Any, axis: int, place: int) -> LazyBuffer | None:
-    """If every place that a mask picks gets the same values, and so their count need not be read: those, lined up."""
-    if values.size == 1:
-        return values.reshape(())
-    others = [*target.shape[:axis], *target.shape[axis + mask.ndim :]]
-    shape = (*others[:place], 1, *others[place:])
-    if type(mask) is np.ndarray or any(dim not in (1, fit) for dim, fit in zip(values.shape[::-1], shape[::-1])):
-        return None
-    spare = max(values.ndim - len(shape), 0)
-    values = _manipulation.broadcast_to(values, (1,) * spare + shape)
-    return values.reshape(*others[:axis], *[1] * mask.ndim, *others[axis:])
-
-
 def write(x: LazyBuffer, key: Any, values: Any) -> None:
     parts = _parse(key, x.ndim)
     layout, arrays = _select(x.layout(), parts)
@@ -255,10 +250,17 @@ def write(x: LazyBuffer, key: Any, values: Any) -> None:
     values = _record.apply("astype", (values,), {"dtype": x.dtype.name}, x.device)
     (axis, mask), *others = arrays
     masked = not others and mask.dtype == BOOL and mask.size > 0
-    if masked and (same := _same_for_all(values, target, mask, axis, _place(parts, arrays))) is not None:
-        mask = mask.reshape(*mask.shape, *[1] * (target.ndim - axis - mask.ndim))
-        return _record.write(target, _elementwise.where(mask, same, target))
-    moved, merged, axis, indices = _lookup(target, parts, arrays)
+    if masked and values.size == 1 and axis + mask.ndim == target.ndim:
+        return _record.write(target, _elementwise.where(mask, values.reshape(()), target))
+    place = _place(parts, arrays)
+    # If every place that a remote mask picks gets the same values, their count need not be read.
+    last = target.ndim - mask.ndim - place + 1
+    if masked and type(mask) is not np.ndarray and (values.ndim < last or values.shape[-last] == 1):
+        every = _record.apply("iota", (), {"size": mask.size}, x.device)
+        chosen = _elementwise.where(mask.reshape(-1), every, _NO_INDEX)
+        moved, merged, axis, indices = _merged(target, range(axis, axis + mask.ndim), place, chosen)
+    else:
+        moved, merged, axis, indices = _lookup(target, parts, arrays)
     before, after = merged.shape[:axis], merged.shape[axis + 1 :]
     shape = before + indices.shape + after
     spare = max(values.ndim - len(shape), 0)

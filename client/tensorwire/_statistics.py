@@ -21,6 +21,8 @@ from ._tracers import is_traced
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
 
+_LARGE = 512
+
 
 def quantiles(x: Operand, q: Any, whole: int, axis: Axes | None, method: str, keepdims: bool, skip: bool) -> LazyBuffer:
     """Where q goes from 0 to `whole`. With `skip`, NaN is left out."""
@@ -101,6 +103,17 @@ def _weights(given: Operand, name: str, x: LazyBuffer) -> LazyBuffer:
     return required(remote(weights, x), valid, f"{name} must be {what}").astype(FLOAT64)
 
 
+def _products(x: LazyBuffer, y: LazyBuffer, divisor: Any, depth: int = 3) -> LazyBuffer:
+    """x @ y.T / divisor, which is Hermitian. Most of what lies below the diagonal of a large one is copied."""
+    if min(x.shape) < _LARGE or depth == 0:
+        return x @ y.T / divisor  # type: ignore[no-any-return]
+    half = len(x) // 2
+    corner = x[:half] @ y[half:].T / divisor
+    first, last = (_products(x[part], y[part], divisor, depth - 1) for part in (slice(half), slice(half, None)))
+    halves = [first, corner], [corner.T.conj(), last]
+    return _manipulation.concat([_manipulation.concat(blocks, 1) for blocks in halves])
+
+
 def cov(
     m: Operand, /, y: Operand | None = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None,
     fweights: Operand | None = None, aweights: Operand | None = None, *, dtype: DTypeLike | None = None,
@@ -123,9 +136,7 @@ def cov(
         x = x - average(x, 1, weights, keepdims=True)
         weighted, total = x * weights, weights.sum()
         freedom = _elementwise.maximum(total - lost * (weights * importance).sum() / total, 0)
-    if x.dtype in COMPLEX:
-        weighted = _record.apply("conj", (weighted,))
-    return (x @ weighted.T / freedom).astype(dtype, copy=False).squeeze()
+    return _products(x, weighted.conj(), freedom).astype(dtype, copy=False).squeeze()
 
 
 def corrcoef(

@@ -1,10 +1,11 @@
-"""The gradients of sorts, scans and weighted counts."""
+"""The gradients of sorts, scans, repeats and weighted counts."""
 
 from collections.abc import Sequence
 
-from ..ops.creation import filled
+from ..ops.counting import repeated
+from ..ops.creation import filled, iota
 from ..ops.elementwise import astype
-from ..ops.indexing import scatter_set, taken
+from ..ops.indexing import index_add, scatter_set, taken
 from ..ops.movement import concat, flip
 from ..ops.scans import cumulative_sum
 from ..ops.sorting import argsort
@@ -38,6 +39,11 @@ def _cumulative_prod(gs: Sequence[Value], ys: Sequence[Value], x: Value, *, axis
         total = total + scaled(_shifted(total, reach, axis, 0), factors)
         factors, reach = factors * _shifted(factors, reach, axis, 0), 2 * reach
     return [total * conjugate(_shifted(ys[0], -1, axis, 1))]
+
+
+@routine_rule("repeat")
+def _repeat(gs: Sequence[Value], ys: Sequence[Value], x: Value, counts: Value) -> Cotangents:
+    return index_add(zeros(x), repeated(iota(x.trace, size=x.size), counts, ys[0].size), gs[0], axis=0), None
 
 
 @routine_rule("bincount")

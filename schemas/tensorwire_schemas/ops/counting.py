@@ -5,12 +5,12 @@ from typing import Annotated
 from pydantic import Field
 
 from ..buffer import Spec
-from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS
+from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS, NARROW
 from ..errors import DTypeError, ShapeError
 from ..layout import normalize_axis
 from ..limits import MAX_TENSOR_BYTES
 from ..trace import Value
-from .creation import full
+from .creation import full, iota
 from .elementwise import astype, where
 from .indexing import bounded, taken
 from .library import library
@@ -54,6 +54,12 @@ def bincount(x: Value, weights: Value | None = None, *, size: Size) -> Value:
     return library("bincount", operands, [result], work=16 * x.size + 4 * size, scratch=8 * size + 9 * x.size)[0]
 
 
+def repeated(x: Value, counts: Value, size: int) -> Value:
+    """`repeat`, for a vector and as many int64 counts."""
+    both = x.size + size
+    return library("repeat", [x, counts], [Spec(x.dtype, (size,))], work=24 * both, scratch=32 * both)[0]
+
+
 @op
 def repeat(x: Value, repeats: Value, *, size: Size, axis: int | None = None) -> Value:
     """Each slice along an axis, or each element, as many times as its count says. The counts add up to `size`."""
@@ -63,6 +69,6 @@ def repeat(x: Value, repeats: Value, *, size: Size, axis: int | None = None) -> 
     counts = broadcast_to(_whole(repeats, "the counts"), shape=(x.shape[axis],))
     if size and not counts.size:
         raise ShapeError(f"an empty axis cannot be repeated to a size of {size}")
-    both = counts.size + size
-    (places,) = library("repeated_places", [counts], [Spec(INT64, (size,))], work=24 * both, scratch=16 * both)
-    return taken(x, places, axis)
+    if x.ndim == 1 and x.dtype not in NARROW:
+        return repeated(x, counts, size)
+    return taken(x, repeated(iota(x.trace, size=counts.size), counts, size), axis)

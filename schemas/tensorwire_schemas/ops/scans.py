@@ -1,12 +1,12 @@
 """Running sums and products. Narrow floats accumulate in float32."""
 
 from ..buffer import Spec
-from ..dtypes import BOOL, INT64, DType, DTypeName
+from ..dtypes import BOOL, FLOAT32, INT64, NARROW, DType, DTypeName
 from ..errors import ArgumentError
 from ..layout import normalize_axis
 from ..trace import Value
 from .creation import filled
-from .elementwise import astype, widened
+from .elementwise import astype
 from .library import library
 from .movement import concat, reshape
 from .reductions import total_dtype
@@ -17,10 +17,13 @@ def _scan(routine: str, x: Value, axis: int | None, dtype: DType | None, initial
     if axis is None and x.ndim > 1:
         raise ArgumentError(f"needs an axis for an array of shape {x.shape}")
     dtype = total_dtype(x, dtype)
-    x = astype(x if x.ndim else reshape(x, shape=(1,)), dtype=dtype)
-    x, axis = astype(x, dtype=INT64) if dtype == BOOL else widened(x), normalize_axis(axis or 0, x.ndim)
+    x = x if x.ndim else reshape(astype(x, dtype=x.dtype), shape=(1,))
+    axis, wide = normalize_axis(axis or 0, x.ndim), INT64 if dtype == BOOL else FLOAT32 if dtype in NARROW else dtype
+    if dtype != total_dtype(x, None) or dtype in NARROW:  # else the routine widens integers as it goes
+        x = astype(astype(x, dtype=dtype), dtype=wide)
     x = x if x.layout.is_contiguous() else x.dense()
-    (result,) = library(routine, [x], [Spec(x.dtype, x.shape)], work=16 * x.size, scratch=x.nbytes, axis=axis)
+    scratch = x.size * wide.itemsize
+    (result,) = library(routine, [x], [Spec(wide, x.shape)], work=24 * x.size, scratch=scratch, axis=axis)
     result = astype(result, dtype=dtype)
     if initial is None:
         return result

@@ -2,16 +2,21 @@
 
 from typing import Literal
 
+from ..buffer import Spec
 from ..dtypes import BOOL, COMPLEX, COMPLEX128, FLOAT64, INT64, INTEGERS, UINT64, promote
 from ..errors import ShapeError
 from ..trace import Value
 from .creation import full
 from .elementwise import astype, equal, isnan, maximum, minimum, where
 from .indexing import take, taken
+from .library import library
 from .movement import expand_dims, reshape
 from .reductions import any
 from .sorting import sort, sort_key
 from .table import op
+
+_FEW = 4
+"""Among more integers than this, a table of marks is quicker than a search."""
 
 
 def _rank(table: Value, keys: Value, right: bool) -> Value:
@@ -45,6 +50,10 @@ def isin(x1: Value, x2: Value, *, invert: bool = False) -> Value:
         return full(x1.trace.lift(invert), shape=x1.shape, dtype=BOOL)
     if dtype in COMPLEX:
         found = any(equal(expand_dims(x1, axis=-1), x2), axis=-1)
+    elif dtype in INTEGERS and x2.size > _FEW:
+        both, operands = x1.size + x2.size, [reshape(x1, shape=(x1.size,)), astype(x2, dtype=dtype)]
+        (found,) = library("isin", operands, [Spec(BOOL, (x1.size,))], work=64 * both, scratch=32 * both)
+        found = reshape(found, shape=x1.shape)
     else:
         if x1.dtype in INTEGERS and x2.dtype in INTEGERS and dtype not in INTEGERS:
             dtype = UINT64  # which keeps every bit; the last comparison minds the signs

@@ -1,4 +1,4 @@
-"""Routines on vectors whose results' sizes depend on the data. The caller gives the size, and it is not trusted."""
+"""Routines that find and count in vectors. The size of a result comes from the caller, and may not suit the data."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorwire_schemas.dtypes import FLOAT64
+from tensorwire_schemas.dtypes import FLOAT64, INT64
 from tensorwire_schemas.errors import ArgumentError
 
-from .parts import PART, split, together
+from .parts import split, together
 from .table import routine
 
 
 @routine
 def flatnonzero(xp: Any, out: Sequence[Any], mask: Any) -> None:
-    (places,), parts = out, split(xp, len(mask))
+    (places,), parts = out, split(xp, len(mask), 1 / 4)
     starts = [0, *itertools.accumulate([int(xp.count_nonzero(mask[part])) for part in parts])]
 
     def find(i: int) -> None:
@@ -29,36 +29,58 @@ def flatnonzero(xp: Any, out: Sequence[Any], mask: Any) -> None:
 
 @routine
 def bincount(xp: Any, out: Sequence[Any], bins: Any, weights: Any = None) -> None:
-    """The bins are in range. Parts are joined in order, so sums do not depend on the threads."""
-    (totals,) = out
-    parts = split(xp, len(bins)) if 16 * len(totals) <= PART else [slice(None)]
-    found: list[Any] = [None] * len(parts)
-
-    def count(i: int) -> None:
-        found[i] = xp.bincount(bins[parts[i]], None if weights is None else weights[parts[i]], len(totals))
-
-    together(count, range(len(parts)))
-    totals[...] = found[0]
-    for more in found[1:]:
-        totals += more
+    """The bins are in range."""
+    if xp is np:  # which spares the pass that NumPy's bincount makes to find their range
+        out[0][...] = 0
+        np.add.at(out[0], bins, 1 if weights is None else weights)
+    else:
+        out[0][...] = xp.bincount(bins, weights, len(out[0]))
 
 
 @routine
-def repeated_places(xp: Any, out: Sequence[Any], counts: Any) -> None:
-    """Each index of the counts, that many times."""
-    (places,), parts = out, split(xp, len(counts), 4)
+def repeat(xp: Any, out: Sequence[Any], x: Any, counts: Any) -> None:
+    (result,), parts = out, split(xp, len(counts), 8)
     totals = [float(counts[part].sum(dtype=FLOAT64)) for part in parts]  # integers could wrap around
-    if int(counts.min()) < 0 or sum(totals) != len(places):
-        raise ArgumentError(f"the counts must not be negative, and must add up to {len(places)}")
+    if int(counts.min()) < 0 or sum(totals) != len(result):
+        raise ArgumentError(f"the counts must not be negative, and must add up to {len(result)}")
     if xp is not np:
-        places[...] = xp.searchsorted(xp.cumsum(counts), xp.arange(len(places)), side="right")
+        result[...] = x[xp.searchsorted(xp.cumsum(counts), xp.arange(len(result)), side="right")]
         return
     starts = [0, *itertools.accumulate(map(int, totals))]
 
     def fill(i: int) -> None:
-        places[starts[i] : starts[i + 1]] = np.arange(parts[i].start, parts[i].stop).repeat(counts[parts[i]])
+        room, some = result[starts[i] : starts[i + 1]], counts[parts[i]]
+        if len(parts) == 1 or len(room) > 8 * len(some):
+            room[...] = x[parts[i]].repeat(some)
+        else:  # short runs are quicker without branches
+            steps = np.bincount(some.cumsum())[:-1]
+            x[parts[i]].take(steps.cumsum(out=steps), out=room, mode="clip")
 
     together(fill, range(len(parts)))
+
+
+@routine
+def isin(xp: Any, out: Sequence[Any], x: Any, members: Any) -> None:
+    """For integers that the members' dtype holds. Members that lie close together are marked in a table."""
+    if xp is not np:
+        out[0][...] = xp.isin(x.astype(members.dtype), members)
+        return
+    members = members.astype(INT64)  # differences may wrap around, but no two numbers get the same one
+    span, before = int(members.max()) - int(members.min()) + 1, members.min(keepdims=True) - 1
+    if dense := span <= 8 * (len(x) + len(members)):
+        table = np.zeros(span + 2, bool)
+        table[members - before] = True
+    else:
+        table = np.sort(members)
+
+    def look(part: slice) -> None:
+        some = x[part].astype(INT64)
+        if dense:
+            table.take(np.subtract(some, before, out=some), out=out[0][part], mode="clip")
+        else:
+            out[0][part] = table.take(table.searchsorted(some), mode="clip") == some
+
+    together(look, split(xp, len(x), 2))
 
 
 @routine

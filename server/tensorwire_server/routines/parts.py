@@ -17,9 +17,9 @@ PART = 1 << 17
 _helpers = ThreadPoolExecutor(THREADS, "routines")
 
 
-def split(xp: Any, length: int, each: int = 1) -> list[slice]:
-    """Parts of an axis that has `each` elements for every index."""
-    step = max(PART // max(each, 1) if xp is np else length, 1)
+def split(xp: Any, length: int, each: float = 1) -> list[slice]:
+    """Parts of an axis on which every index costs as much as `each` elements."""
+    step = max(int(PART / each) if xp is np else length, 1)
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
