@@ -4,6 +4,7 @@ Each interpolates its function at Chebyshev points, and has the least degree tha
 """
 
 import functools
+import math
 
 import mpmath as mp
 
@@ -52,6 +53,13 @@ def fitted(function, low, high, tolerance):
     raise ArithmeticError("the degree would be too high")
 
 
+def pinned(series, x, value):
+    """With its constant term moved by less than its error, so that Horner's rule gives exactly that value."""
+    rest = functools.reduce(lambda total, coefficient: total * x + coefficient, (*series[:-1], 0.0))
+    constants = value - rest, math.nextafter(value - rest, math.inf)
+    return *series[:-1], next(constant for constant in constants if rest + constant == value)
+
+
 def taylor(order, tolerance):
     """I(x) / (x / 2)**order in powers of (x / 2)**2. All its terms are positive, so nothing cancels."""
     terms = [1 / (mp.factorial(k) * mp.factorial(k + order)) for k in range(60)]
@@ -72,7 +80,6 @@ def table(name, doc, *series):
 def source():
     root = mp.findroot(mp.digamma, 1.46)
     fits = {
-        ("ERFCX", "(x + 1/2) erfcx(x), in (x - 4) / (x + 4)."): (erfcx, -1, 1),
         ("LOG_GAMMA", "log(gamma(2 + r)) / r, for |r| <= 1/2."): (log_gamma, -0.5, 0.5),
         ("STIRLING", "x times what Stirling's formula lacks of log(gamma(x)), in 1 / x**2."): (stirling, 0, STIRLING**-2),
         ("DIGAMMA", "digamma(x) / (x - root) from 1 to 2, in x - 3/2."): (
@@ -81,6 +88,7 @@ def source():
         ("I0_TAIL", "sqrt(x) i0e(x), in 1 / x."): (functools.partial(bessel_tail, 0), 0, 1 / BESSEL),
         ("I1_TAIL", "sqrt(x) i1e(x), in 1 / x."): (functools.partial(bessel_tail, 1), 0, 1 / BESSEL),
     }  # fmt: skip
+    tails = [pinned(fitted(erfcx, -1, 1, tolerance), -1.0, 0.5) for tolerance in (FINE, COARSE)]
     guess = fitted(inverse_erf, mp.log(5) - 4, mp.log(750) - 4, COARSE * 4)
     return "\n".join(
         [
@@ -88,6 +96,7 @@ def source():
             f"STIRLING_FROM, DIGAMMA_TAIL_FROM, BESSEL_TAIL_FROM = {STIRLING}, {DIGAMMA}, {BESSEL}",
             f"DIGAMMA_ROOT = {float(root - 1)!r}, {float(root - 1 - float(root - 1))!r}",
             '"""Its positive root less 1, as a sum."""\n',
+            table("ERFCX", "(x + 1/2) erfcx(x), in (x - 4) / (x + 4).", *tails),
             *[table(*names, fitted(*fit, FINE), fitted(*fit, COARSE)) for names, fit in fits.items()],
             *[table(f"I{n}", f"i{n}(x){' / (x / 2)' * n}, in (x / 2)**2.", taylor(n, FINE), taylor(n, COARSE)) for n in (0, 1)],
             table("ERFINV", "erfinv(y) / (y sqrt(w)) to 1e-8, in log(w) - 4, where w = 5 - log(1 - y**2).", guess),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tensorwire as tw
+from differences import check_gradient
 
 MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
 
@@ -52,3 +53,8 @@ def test_pad_refuses(dev, arguments, options, error):
     with pytest.raises(error) as caught:
         tw.pad(tw.zeros((2, 0)), *arguments, **options)
     assert isinstance(caught.value, tw.TensorwireError)
+
+
+def test_pad_has_a_gradient(dev):
+    x = np.arange(6.0).reshape(2, 3)
+    check_gradient(lambda x, c: (tw.pad(x, 1, constant_values=c), tw.pad(x, (1, 4), "reflect")), x, np.array(2.0))

@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 import tensorwire as tw
+from differences import check_gradient
 
 EDGES = [0.0, -0.0, 0.5, 1, 2, 3, 7.5, 12, 20, 171.5, 172, 5e-324, 1e-300, 1e300, np.inf, np.nan]
 EDGES += [-x for x in EDGES[2:]]
@@ -86,3 +87,31 @@ def test_logsumexp_at_its_edges(dev):
     a = np.array([[0, -40], [2, 2], [np.inf, 800], [-np.inf, -np.inf], [np.nan, 1], [np.inf, -np.inf], [np.inf] * 2])
     np.testing.assert_allclose(tw.special.logsumexp(a, 1).numpy(), special.logsumexp(a, 1), 1e-15)
     assert tw.special.logsumexp(np.zeros((2, 0)), 1).tolist() == [-np.inf] * 2
+
+
+@pytest.mark.parametrize("name", sorted({*UNARY, *BINARY} - {"psi", "erf", "expit"}))
+def test_gradients(dev, name):
+    if name in ("erfinv", "erfcinv", "ndtri", "logit", "entr"):
+        points = [np.array([0.02, 0.25, 0.5, 0.9])]
+    elif name in BINARY:
+        points = [np.array([0.5, 1, 2, 9]), np.array([[1.0], [20]])]
+    elif "gamma" in name:
+        points = [np.array([-3.5, -0.5, 0.5, 1, 2, 2.5, 6, 7.5])]
+    else:
+        smooth = name not in ("i0e", "i1e")
+        points = [np.array([-3, -1, 0 if smooth else 0.1, 0.5, 2] + [13] * (name not in ("i0", "i1")))]
+    check_gradient(getattr(tw.special, name), *points, order=2)
+
+
+def test_gradients_at_the_edges(dev):
+    def slope(name, *arguments):
+        return tw.grad(lambda x: getattr(tw.special, name)(x, *arguments[1:]).sum())(tw.asarray(arguments[0])).numpy()
+
+    x = np.array([-7.3, -0.01, 1e-5, 1, 1.46, 5.99, 6, 1e9])
+    np.testing.assert_allclose(slope("digamma", x), special.polygamma(1, x), 1e-12)
+    np.testing.assert_allclose(slope("log_ndtr", [-1e8, 30.0]), [1e8, np.exp(-450) / np.sqrt(2 * np.pi)], 1e-12)
+    np.testing.assert_allclose(slope("erfcx", [1e9]), -1e-18 / np.sqrt(np.pi), 1e-12)
+    np.testing.assert_allclose(slope("xlogy", [0.0], 2), np.log(2))
+    assert slope("logsumexp", np.array([1000, 1000, -np.inf], "f4")).tolist() == [0.5, 0.5, 0]
+    a, b = np.array([[1.0, 3, 3], [0, -2, 5]]), np.array([1.0, 2, 0])
+    check_gradient(lambda a, b: (tw.special.logsumexp(a, 1), tw.special.logsumexp(a, 1, b)), a, b, order=2)

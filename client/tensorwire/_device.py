@@ -62,6 +62,8 @@ class Device:
         """What the server computes on: "cpu" or "cuda:N"."""
         self._link = link
         self._implicit_downloads = self._implicit_bytes = 0
+        self._generators: dict[str, Any] = {}
+        """Those that `tw.random` keeps for it."""
         self._infer = functools.lru_cache(1024)(functools.partial(_ask_signature, link))
         weakref.finalize(self, setattr, link, "abandoned", True)
 

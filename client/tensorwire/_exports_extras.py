@@ -1,5 +1,6 @@
 """Public names."""
 
+from . import random
 from ._host import ExchangeError, ImplicitDownloadError, ImplicitDownloadWarning, from_dlpack, implicit_downloads
 from ._padding import pad
 from ._progress import progress_bars
@@ -7,5 +8,5 @@ from ._safetensors import save_safetensors
 
 __all__ = [
     "ExchangeError", "ImplicitDownloadError", "ImplicitDownloadWarning", "from_dlpack", "implicit_downloads", "pad",
-    "progress_bars", "save_safetensors",
+    "progress_bars", "random", "save_safetensors",
 ]  # fmt: skip

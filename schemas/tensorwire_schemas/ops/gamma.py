@@ -6,7 +6,7 @@ from .. import series
 from ..dtypes import DType
 from ..trace import Value
 from .elementwise import (
-    abs, astype, equal, exp, floor, isinf, log, log1p, maximum, minimum, pow, round, sin, tan, where,
+    abs, astype, cos, equal, exp, floor, isinf, log, log1p, maximum, minimum, pow, round, sin, where,
 )  # fmt: skip
 from .special import at_most, in_float64, polynomial, result_dtype
 from .table import op
@@ -58,10 +58,8 @@ def gammaln(x: Value) -> Value:
     return astype(_log_gamma(x, dtype), dtype=dtype)
 
 
-@op
-def gamma(x: Value) -> Value:
-    """The gamma function, which is (x - 1)! at whole numbers."""
-    x, dtype = in_float64(x)
+def smooth_gamma(x: Value, dtype: DType) -> Value:
+    """For float64, and as precise as that dtype needs."""
     reflected = x < -0.5
     size = at_most(where(reflected, -x, x), 200)
     exponent, factor, divides = _small(size, dtype)
@@ -70,29 +68,34 @@ def gamma(x: Value) -> Value:
     root = where(large, pow(size, 0.5 * size - 0.25), 1)
     rest = where(large, math.sqrt(math.tau) * root * exp(-size), where(divides, 1 / factor, factor))
     rest = rest * exp(where(large, _correction(size, dtype), exponent))
-    direct = where(equal(x, floor(x)), round(rest * root), rest * root)
     mirrored = where(_is_pole(x), math.nan, 1 / (_reflection(x) * rest) / root)
-    return astype(where(reflected, mirrored, direct), dtype=dtype)
+    return where(reflected, mirrored, rest * root)
+
+
+@op
+def gamma(x: Value) -> Value:
+    """The gamma function, which is (x - 1)! at whole numbers."""
+    x, dtype = in_float64(x)
+    result = smooth_gamma(x, dtype)
+    return astype(where(equal(x, floor(x)), round(result), result), dtype=dtype)
 
 
 @op
 def digamma(x: Value) -> Value:
     """The derivative of gammaln."""
     x, dtype = in_float64(x)
-    # Each branch gets a harmless argument where it is not chosen, so that its gradient is finite there.
     reflected = x < 0
     size = where(reflected, 1 - x, x)
-    large = size >= series.DIGAMMA_TAIL_FROM
-    near, far = where(large, 1, size), where(large, size, 1)
-    fraction, (root, root_rest) = near - floor(near), series.DIGAMMA_ROOT
+    fraction, (root, root_rest) = size - floor(size), series.DIGAMMA_ROOT
     result = (fraction - root - root_rest) * polynomial(series.DIGAMMA, fraction - 0.5, dtype)
-    for k in range(series.DIGAMMA_TAIL_FROM - 1):
-        needed = near >= k + 1 if k else near < 1
-        result = result + where(needed, (1 if k else -1) / where(needed, near - k, 1), 0)
-    inverse = 1 / far
-    tail = log(far) - inverse * (0.5 + inverse * polynomial(series.DIGAMMA_TAIL, inverse * inverse, dtype))
-    result = where(large, tail, result)
-    mirrored = result - math.pi / tan(math.pi * where(reflected, x - round(x), 0.25))
+    inverse = 1 / size
+    result = result - where(size < 1, inverse, 0)
+    for k in range(1, series.DIGAMMA_TAIL_FROM - 1):
+        result = result + where(size >= k + 1, 1 / (size - k), 0)
+    tail = log(size) - inverse * (0.5 + inverse * polynomial(series.DIGAMMA_TAIL, inverse * inverse, dtype))
+    result = where(size >= series.DIGAMMA_TAIL_FROM, tail, result)
+    angle = math.pi * (x - round(x))
+    mirrored = result - math.pi * cos(angle) / sin(angle)
     return astype(where(reflected, where(_is_pole(x), math.nan, mirrored), result), dtype=dtype)
 
 

@@ -31,7 +31,7 @@ def erfc(x: Value) -> Value:
     """1 - erf(x)."""
     x, dtype = in_float64(x)
     tail = _scaled_tail(abs(x), dtype) * _exp_square(abs(x), -1, dtype)
-    return astype(where(x < 0, 2 - tail, where(equal(x, 0), 1, tail)), dtype=dtype)
+    return astype(where(x < 0, 2 - tail, tail), dtype=dtype)
 
 
 @op
@@ -39,12 +39,12 @@ def erfcx(x: Value) -> Value:
     """exp(x**2) * erfc(x)."""
     x, dtype = in_float64(x)
     tail = _scaled_tail(abs(x), dtype)
-    return astype(where(x < 0, 2 * _exp_square(abs(x), 1, dtype) - tail, where(equal(x, 0), 1, tail)), dtype=dtype)
+    return astype(where(x < 0, 2 * _exp_square(abs(x), 1, dtype) - tail, tail), dtype=dtype)
 
 
 def _normal_tail(x: Value, dtype: DType) -> tuple[Value, Value]:
     """The probability of exceeding |x|: without its factor exp(-x**2 / 2), and with it."""
-    scaled = where(equal(x, 0), 0.5, 0.5 * _scaled_tail(abs(x) * _ROOT_HALF, dtype))
+    scaled = 0.5 * _scaled_tail(abs(x) * _ROOT_HALF, dtype)
     return scaled, scaled * _exp_square(abs(x), -0.5, dtype)
 
 
@@ -53,7 +53,7 @@ def ndtr(x: Value) -> Value:
     """The standard normal distribution function."""
     x, dtype = in_float64(x)
     _, tail = _normal_tail(x, dtype)
-    return astype(where(x > 0, 1 - tail, tail), dtype=dtype)
+    return astype(where(x < 0, tail, 1 - tail), dtype=dtype)
 
 
 @op
@@ -61,7 +61,7 @@ def log_ndtr(x: Value) -> Value:
     """log(ndtr(x))."""
     x, dtype = in_float64(x)
     scaled, tail = _normal_tail(x, dtype)
-    return astype(where(x > 0, log1p(-tail), log(scaled) - 0.5 * x * x), dtype=dtype)
+    return astype(where(x < 0, log(scaled) - 0.5 * x * x, log1p(-tail)), dtype=dtype)
 
 
 def _inverse(y: Value, rest: Value, dtype: DType) -> Value:

@@ -117,9 +117,10 @@ def logsumexp(x: Value, *, axis: Axes | None = None, keepdims: bool = False) -> 
 def signed_logsumexp(x: Value, weights: Value, *, axis: Axes | None = None, keepdims: bool = False) -> Value:
     """A bundle of log(abs(sum(weights * exp(x)))) over the given axes, or all, and the sign of that sum."""
     (x, weights), dtype = _floats(real(x), real(weights))
-    x = where(equal(weights, 0), -math.inf, x)
-    top = (max if x.size else sum)(x, axis=axis, keepdims=True)
+    absent = equal(weights, 0)
+    top = (max if x.size else sum)(where(absent, -math.inf, x), axis=axis, keepdims=True)
     shift = where(isfinite(top), top, 0)
-    total = sum(weights * exp(x - shift), axis=axis, keepdims=keepdims)
+    exponents = where(absent & ~(x - shift < 80), 80, x - shift)  # finite, so a zero weight has its gradient
+    total = sum(weights * exp(exponents), axis=axis, keepdims=keepdims)
     results = log(abs(total)) + reshape(shift, shape=total.shape), sign(total)
     return bundle(*[astype(result, dtype=dtype) for result in results], names=("value", "sign"))
