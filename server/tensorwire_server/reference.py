@@ -36,8 +36,6 @@ def evaluate(xp: Any, value: Value, operands: Sequence[Any]) -> Any:
         return xp.where(*operands)
     if op == "take":
         return xp.take(*operands, axis=value.params)
-    if op == "argsort":
-        return xp.argsort(*operands, kind="stable")
     if operands[0].dtype in NARROW:
         operands = [operand.astype(FLOAT32) for operand in operands]
     if op == "reduce":
