@@ -172,7 +172,7 @@ xp.round(x, 0.5) | xp.cbrt(z) | xp.nextafter(z, z) | xp.isposinf(z) | xp.fmod(z,
 xp.isdtype(x.dtype, "real") | xp.can_cast(x.dtype, x.dtype, "sure") | xp.imag(v).__setitem__(0, 1)
 xp.diag(m).__setitem__(0, 1) | windows(v, 2).__setitem__(0, 1)
 xp.zeros(2, device="gpu") | xp.asarray([1], device="gpu") | xp.eye(2, device="gpu") | xp.arange(2, device="gpu")
-xp.arange("a")
+xp.arange("a") | xp.where(m, 1)
 """
 
 
@@ -195,6 +195,11 @@ def test_views_write_through_and_copies_do_not(dev):
     x = tw.asarray([np.nan, np.inf])
     assert tw.nan_to_num(x, copy=False, posinf=5) is x
     assert x.tolist() == [0, 5]
+
+
+def test_where_of_a_condition_alone_gives_its_indices(dev):
+    ours, theirs = both("xp.where(m % 5)", dev)
+    np.testing.assert_array_equal(tw.fetch(*ours()), theirs(), strict=True)
 
 
 def test_asarray_takes_buffers_and_refuses_a_list_that_holds_itself(dev):

@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 
 from tensorwire_schemas.dtypes import COMPLEX, FLOAT64, FLOATS, INT64
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
-from tensorwire_schemas.layout import Layout
 
 from . import _record
 from ._arguments import Axes, dtype_name, host_array, integer, integers, numpy_dtype, optional_integer
 from ._array import LazyBuffer, Operand
 from ._data_types import result_type
 from ._device import Device, default_device
-from ._manipulation import broadcast_arrays, broadcast_to, moveaxis, read_only, together
+from ._manipulation import broadcast_arrays, broadcast_to, moveaxis, together
 from ._nested import first_array, stacked
+from ._products import diagonal
 from ._tracers import TRACING, assume, is_traced, tracing_tape
 
 
@@ -246,12 +246,10 @@ def diag(v: Operand, /, k: int = 0) -> LazyBuffer:
     v, k = _record.as_array(v), integer(k)
     if v.ndim not in (1, 2):
         raise ShapeError(f"diag takes a vector or a matrix, not shape {v.shape}")
-    matrix = v if v.ndim == 2 else zeros((v.size + abs(k),) * 2, v.dtype, device=v.device)
-    corner = matrix[max(-k, 0) :, max(k, 0) :].layout()
-    line = Layout((min(corner.shape),), (sum(corner.strides),), corner.offset)
     if v.ndim == 2:
-        return read_only(matrix, line)
-    _record.write(_record.view(matrix, line), v)
+        return diagonal(v, k)
+    matrix = zeros((v.size + abs(k),) * 2, v.dtype, device=v.device)
+    _record.write(_record.view(matrix, diagonal(matrix, k).layout()), v)
     return matrix
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, overload
 
 from numpy.typing import DTypeLike
 
 from tensorwire_schemas.dtypes import BOOL, FLOATS, INTEGERS, NAMES, integer_range
+from tensorwire_schemas.errors import ArgumentError
 from tensorwire_schemas.ops import OPS
 
 from . import _array, _record
@@ -130,9 +131,19 @@ def round(x: Operand, /, decimals: int = 0) -> LazyBuffer:
     return _record.apply("round", (x,), {"decimals": places} if places else None)
 
 
-def where(condition: Operand, x1: Operand, x2: Operand, /) -> LazyBuffer:
-    """x1 where the condition holds, and x2 elsewhere."""
-    return _record.apply("where", (condition, x1, x2))
+@overload
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> LazyBuffer: ...
+@overload
+def where(condition: Operand, /) -> tuple[LazyBuffer, ...]: ...
+def where(condition: Operand, x1: Operand | None = None, x2: Operand | None = None, /) -> object:
+    """x1 where the condition holds, and x2 elsewhere. With the condition alone, its `nonzero`."""
+    if x1 is not None and x2 is not None:
+        return _record.apply("where", (condition, x1, x2))
+    if x1 is not x2:
+        raise ArgumentError("where takes both x1 and x2, or neither")
+    from ._counting import nonzero  # it needs this module
+
+    return nonzero(condition)
 
 
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> LazyBuffer:
