@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 READY := $(VENV)/.ready
 GROUPS := lint test libraries models bench packaging containers slow
 
-.PHONY: help demo test lint test-gpu test-models test-install test-containers test-slow bench clean
+.PHONY: help demo test lint test-gpu test-libraries test-models test-install test-containers test-slow bench clean
 .NOTPARALLEL:
 
 help:
@@ -17,6 +17,7 @@ help:
 	@echo "make test             run the tests; needs no GPU"
 	@echo "make lint             run ruff and mypy"
 	@echo "make test-gpu         run the doctor and the tests on cuda:0"
+	@echo "make test-libraries   run scikit-learn, SciPy, xarray, einops and Dask on remote arrays"
 	@echo "make test-models      compare the examples and ops with torch; downloads torch and the models"
 	@echo "make test-install     install the wheel and the git URL in clean environments"
 	@echo "make test-containers  build and run the images with buildah"
@@ -40,6 +41,9 @@ test-gpu: $(READY)/cuda13 $(READY)/test
 	$(BIN)/python -m pytest checks/test_cublas.py
 	$(BIN)/tensorwire doctor --device cuda:0
 	$(BIN)/python -m pytest --gpu $(ARGS)
+
+test-libraries: $(READY)/libraries
+	$(BIN)/python -m pytest checks/test_libraries.py checks/test_dask.py $(ARGS)
 
 test-models: $(READY)/models
 	$(BIN)/python -m pytest checks/test_gpt2.py checks/test_encoders.py checks/test_interop.py $(ARGS)

@@ -289,6 +289,9 @@ def upload(array: Array, dtype: DType | None, device: "Device") -> "LazyBuffer":
     spec = Spec(as_dtype(array.dtype) if dtype is None else dtype, array.shape)
     if TRACING and (traced := tracing_tape()):
         return traced.constant(spec, array, device)
+    if spec.nbytes > SMALL_BYTES and any([dim > 1 and not step for dim, step in zip(array.shape, array.strides)]):
+        once = upload(array[tuple([slice(None if step else 1) for step in array.strides])], dtype, device)
+        return view(once, once.layout().broadcast(spec.shape)).copy()  # a broadcast's repeats need not travel
     cell = Cell(device, link.new_handle(), spec)
     if spec.nbytes > SMALL_BYTES:
         link.release_inputs()

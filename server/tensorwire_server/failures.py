@@ -38,6 +38,8 @@ def fault(check: Value, found: int, kind: int = 0) -> TensorwireError:
     _, high, meaning = check.params
     if meaning == "power":
         return ArgumentError(f"integers cannot be raised to a negative power, such as {found}")
+    if meaning != "index":
+        return ArgumentError(meaning)
     return IndexingError(f"index {found} is out of bounds for an axis of size {high + 1}")
 
 
