@@ -16,7 +16,7 @@ from .peers import keep_freed_memory
 from .report import Row, Skipped, table
 from .servers import cores, tensorwire_server
 
-_PEERS = ("rpyc", "pyarrow", "torch", "transformers", "onnxruntime", "gguf")
+_PEERS = ("rpyc", "pyarrow", "torch", "transformers", "onnxruntime", "gguf", "dask", "distributed")
 
 
 def _processor() -> str:

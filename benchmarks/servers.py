@@ -33,24 +33,31 @@ def environment(**variables: str) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _serving(*arguments: str, **variables: str) -> Iterator[tuple[int, int]]:
-    """Runs a Python module until it prints "Serving" and its address. Gives its port and process id."""
+def _running(ready: str, *arguments: str, **variables: str) -> Iterator[tuple[str, int]]:
+    """Runs a Python module until it prints what `ready` matches. Gives the pattern's group, and the process id."""
     with tempfile.NamedTemporaryFile() as output:
         log, command = Path(output.name), [sys.executable, "-m", *arguments]
         process = subprocess.Popen(command, env=environment(**variables), stdout=output, stderr=output)
         try:
             deadline = time.monotonic() + _START_SECONDS
-            while not (found := re.search(r"Serving \S+:(\d+)\D", log.read_text())):
+            while not (found := re.search(ready, log.read_text())):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise SystemExit(f"{arguments[0]} did not start:\n{log.read_text()}")
                 time.sleep(0.02)
-            yield int(found[1]), process.pid
+            yield found[1], process.pid
         except Exception as error:
             error.add_note(f"The output of {arguments[0]}:\n{log.read_text()}")
             raise
         finally:
             process.kill()
             process.wait()
+
+
+@contextlib.contextmanager
+def _serving(*arguments: str, **variables: str) -> Iterator[tuple[int, int]]:
+    """Gives the port that follows "Serving", and the process id."""
+    with _running(r"Serving \S+:(\d+)\D", *arguments, **variables) as (port, pid):
+        yield int(port), pid
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,27 @@ def tensorwire_server(device: str, *extra_flags: str) -> Iterator[Server]:
         flags = "--host", HOST, "--port", "0", "--device", device, "--data-dir", data_dir, *extra_flags
         with _serving("tensorwire_server", "serve", *flags, TENSORWIRE_TOKEN=token) as (port, pid):
             yield Server(port, pid, token, Path(data_dir))
+
+
+@contextlib.contextmanager
+def tensorwire_host(devices: str) -> Iterator[tuple[str, str]]:
+    """A server for each device. Gives their URLs, with commas between them, and their token."""
+    token = secrets.token_hex(16)
+    with tempfile.TemporaryDirectory() as data_dir:
+        command = (
+            "tensorwire_server",
+            "serve",
+            "--host",
+            HOST,
+            "--port",
+            "0",
+            "--device",
+            devices,
+            "--data-dir",
+            data_dir,
+        )
+        with _running(r"TENSORWIRE_SERVERS=(\S+)\n", *command, TENSORWIRE_TOKEN=token) as (urls, _):
+            yield urls, token
 
 
 @contextlib.contextmanager

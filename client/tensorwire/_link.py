@@ -15,7 +15,16 @@ import httpx
 from tensorwire_schemas import __version__
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import NAMES, Array
-from tensorwire_schemas.errors import OutOfMemoryError, SessionError, TensorwireError, UnknownOpError, from_problem
+from tensorwire_schemas.errors import (
+    DeviceError,
+    OutOfMemoryError,
+    SessionError,
+    TensorwireError,
+    UnavailableError,
+    UnknownHandleError,
+    UnknownOpError,
+    from_problem,
+)
 from tensorwire_schemas.messages import Welcome, parse_request
 
 from ._background import Background
@@ -131,7 +140,7 @@ class Link:
         with self._talking:
             if self.tape.nodes:
                 self._cut(lambda _: (), False)
-                self.channel.exchange(None)
+                self._exchange(None)
 
     def _cut(self, wanted: Wanted, fetch: bool) -> Request:
         self.check_open()
@@ -222,11 +231,17 @@ class Link:
     def _wait(self, request: Request) -> dict[str, Any]:
         request.wanted = True
         try:
-            self.channel.exchange(request)
+            self._exchange(request)
         except BaseException:
             request.wanted, request.arrays = False, []
             raise
         return self._reply(request)
+
+    def _exchange(self, request: Request | None) -> None:
+        try:
+            self.channel.exchange(request)
+        except SessionError as error:
+            raise self._located(error) from None
 
     def _reply(self, request: Request) -> dict[str, Any]:
         self._last_request = time.monotonic()
@@ -247,6 +262,9 @@ class Link:
                 del self._failure_lines[next(iter(self._failure_lines))]
 
     def _located(self, error: TensorwireError) -> TensorwireError:
+        if isinstance(error, SessionError | UnavailableError | DeviceError | UnknownHandleError):
+            where = self._endpoint.http.base_url.netloc.decode()
+            return type(error)(f"{error} (the server at {where})", node=error.node, request=error.request)
         if isinstance(error, UnknownOpError):
             return UnknownOpError(f"the server's {error}. This client is tensorwire {__version__}.", node=error.node)
         if error.node is not None and (line := self._failure_lines.get((error.request or 0, error.node))):

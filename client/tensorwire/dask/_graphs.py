@@ -1,0 +1,108 @@
+"""The last step in the optimisation of a graph with remote chunks: each fused task is run by `_tasks.run`."""
+
+from collections.abc import Callable, Mapping
+from itertools import takewhile
+from typing import Any
+
+import dask
+from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask.array.optimization import optimize as dask_optimize
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
+from .._array import LazyBuffer
+from . import _tasks
+from ._chunks import Chunk, Site
+
+_earlier: Callable[..., Any] = dask.config.get("array_optimize", None) or dask_optimize
+
+
+class _Input(DataNode):
+    """A chunk or a site stays a node of its own, so that it is among the inputs of the task that uses it."""
+
+    @property
+    def block_fusion(self) -> bool:
+        return True
+
+
+class _Placed:
+    """A task as a function of its dependencies' values."""
+
+    def __init__(self, task: GraphNode, keys: list[Any], wait: bool) -> None:
+        self.task, self.keys, self.wait = task, keys, wait
+
+    def __call__(self, *values: Any) -> Any:
+        return _tasks.run(lambda *values: self.task(dict(zip(self.keys, values))), values, self.wait)
+
+    def __dask_tokenize__(self) -> object:
+        return self.task.__dask_tokenize__()
+
+
+def _value(node: Any) -> Any:
+    return node.value if isinstance(node, DataNode) else node
+
+
+def _may_be_remote(node: Any) -> bool:
+    """A reference stands for a future, whose type is not known here."""
+    return isinstance(_value(node), Chunk | Site | TaskRef) or (type(node) is Task and type(node.func) is _Placed)
+
+
+def _downloaded(block: Any) -> Any:
+    return _tasks.mapped(lambda x: x.numpy() if isinstance(x, LazyBuffer | Chunk) else x, block)
+
+
+def _prepared(name: Any, layer: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The layer that ends a `compute` gets a download before each chunk, so results do not pile up on the servers."""
+    nodes = {key: _Input(key, _value(x)) if isinstance(_value(x), Chunk | Site) else x for key, x in layer.items()}
+    if str(name).startswith("finalize") and isinstance(last := nodes.get(name), Task):
+        keys = {key: (f"download-{key[0]}", *key[1:]) for key in last.dependencies if isinstance(key, tuple)}
+        nodes |= {new: Task(new, _downloaded, TaskRef(old)) for old, new in keys.items()}
+        nodes[name] = last.substitute(keys)
+    return nodes
+
+
+def _index(key: Any) -> tuple[Any, ...]:
+    return key[1:] if isinstance(key, tuple) else ()
+
+
+def _placed(key: Any, node: Any, wait: bool) -> Any:
+    """The inputs whose block index starts like the task's come first, and so win ties.
+
+    That keeps the products for one row of blocks on one server, where they are then summed.
+    """
+    if not isinstance(node, Task) or not node.dependencies:
+        return node
+
+    def rank(other: Any) -> tuple[int, str]:
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(_index(key), _index(other)))
+        return -len([*shared]), str(other)
+
+    keys = sorted(node.dependencies, key=rank) if len(node.dependencies) > 1 else [*node.dependencies]
+    return Task(key, _Placed(node, keys, wait), *map(TaskRef, keys), _data_producer=node.data_producer)
+
+
+def optimize(graph: Any, keys: Any, **options: Any) -> Any:
+    if not isinstance(graph, HighLevelGraph):
+        graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
+    plain = {name: layer for name, layer in graph.layers.items() if isinstance(layer, MaterializedLayer)}
+    if not any([any(map(_may_be_remote, layer.values())) for layer in plain.values()]):
+        return _earlier(graph, keys, **options)
+    layers = {name: MaterializedLayer(_prepared(name, layer), layer.annotations) for name, layer in plain.items()}
+    graph = _earlier(HighLevelGraph({**graph.layers, **layers}, graph.dependencies), keys, **options)
+    nodes = convert_legacy_graph(dict(graph))
+    results = set(flatten(keys if isinstance(keys, list) else [keys]))
+    for key in [*results]:
+        while isinstance(alias := nodes.get(key), Alias) and (key := alias.target) not in results:
+            results.add(key)
+    nodes = {key: _placed(key, node, key in results) for key, node in nodes.items()}
+    if not isinstance(graph, HighLevelGraph):
+        return nodes
+    layers = {  # without fusion, the layers and their annotations are still there
+        name: MaterializedLayer({key: nodes.get(key, node) for key, node in layer.items()}, layer.annotations)
+        for name, layer in graph.layers.items()
+    }
+    return HighLevelGraph(layers, graph.dependencies)
+
+
+def install() -> None:
+    dask.config.set(array_optimize=optimize)
