@@ -21,7 +21,7 @@ from ._tracers import is_traced
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
 
-_LARGE = 512
+_LARGE = 256
 
 
 def quantiles(x: Operand, q: Any, whole: int, axis: Axes | None, method: str, keepdims: bool, skip: bool) -> LazyBuffer:

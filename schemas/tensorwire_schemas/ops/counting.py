@@ -32,7 +32,7 @@ def require(x: Value, condition: Value, *, message: Annotated[str, Field(max_len
 def flatnonzero(x: Value, *, size: Size) -> Value:
     """Where the first `size` nonzero elements of the flattened x are. If there are fewer, zeros follow."""
     mask = reshape(astype(x, dtype=BOOL), shape=(x.size,))
-    work, scratch = 6 * x.size + size, 17 * x.size  # CuPy scans the mask, and then makes all the indices
+    work, scratch = 6 * x.size + size, 17 * min(x.size, 1 << 24)  # it takes a part of the mask at a time
     return library("flatnonzero", [mask], [Spec(INT64, (size,))], work=work, scratch=scratch)[0]
 
 

@@ -58,7 +58,8 @@ def _by_rows(routine: str, x: Value, dtype: DType, cost: int, scratch: int) -> V
 
 def _sorted(x: Value) -> Value:
     # CuPy sorts several rows as pairs of a row's number and an element, and keeps a second copy of both.
-    return _by_rows("sort", x, x.dtype, x.dtype.itemsize // 4, 16 + x.dtype.itemsize)
+    scratch = x.dtype.itemsize + (16 if x.size > x.shape[-1] else 1)
+    return _by_rows("sort", x, x.dtype, x.dtype.itemsize // 4, scratch)
 
 
 def _order(keys: Value) -> Value:

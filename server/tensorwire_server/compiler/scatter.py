@@ -71,17 +71,28 @@ def lower(recipe: Scatter, target: Target) -> Kernel:
             start = offset + row * down + along * step
             return start if known == 0 else start + (lane if known == 1 else lane * across)
 
-        across_lanes = b.loop("lanes", first, (first + tile).call("minimum", inner))
-        along_axis = b.loop("serial", b.const(0), count)
-        with contextlib.ExitStack() as loops:
-            if recipe.wide:
-                along, lanes = loops.enter_context(along_axis), loops.enter_context(across_lanes)
-            else:
-                lanes, along = loops.enter_context(across_lanes), loops.enter_context(along_axis)
-            index = b.load(indices, place(1, along.index, lanes.index)).cast(INT64)
-            value, inside = b.load(values, place(2, along.index, lanes.index)), index.below(size)
-            position = place(0, index, lanes.index)
+        def index_at(along: Term, lane: Term) -> Term:
+            return b.load(indices, place(1, along, lane)).cast(INT64)
+
+        def write(index: Term, along: Term, lane: Term, inside: Term | None) -> None:
+            value, position = b.load(values, place(2, along, lane)), place(0, index, lane)
             if recipe.combine == "add":
                 value = b.reload(result, position, inside) + value
             b.store(result, position, value, inside)
+
+        stop = (first + tile).call("minimum", inner)
+        if recipe.wide and recipe.steps[1] == 0:  # a whole run goes to one index, or is skipped
+            with b.over("serial", count) as along:
+                index = index_at(along, first)
+                with b.over("lanes", index.below(size).choose(stop, first), first) as lane:
+                    write(index, along, lane, None)
+        else:
+            across_lanes, along_axis = b.over("lanes", stop, first), b.over("serial", count)
+            with contextlib.ExitStack() as loops:
+                if recipe.wide:
+                    along, lane = loops.enter_context(along_axis), loops.enter_context(across_lanes)
+                else:
+                    lane, along = loops.enter_context(across_lanes), loops.enter_context(along_axis)
+                index = index_at(along, lane)
+                write(index, along, lane, index.below(size))
     return kernel

@@ -23,7 +23,7 @@ def flatnonzero(xp: Any, out: Sequence[Any], mask: Any) -> None:
         if len(room):
             xp.add(xp.flatnonzero(mask[parts[i]])[: len(room)], parts[i].start, out=room)
 
-    together(find, range(len(parts)))
+    together(xp, find, range(len(parts)))
     places[starts[-1] :] = 0
 
 
@@ -56,7 +56,7 @@ def repeat(xp: Any, out: Sequence[Any], x: Any, counts: Any) -> None:
             steps = np.bincount(some.cumsum())[:-1]
             x[parts[i]].take(steps.cumsum(out=steps), out=room, mode="clip")
 
-    together(fill, range(len(parts)))
+    together(np, fill, range(len(parts)))
 
 
 @routine
@@ -80,7 +80,7 @@ def isin(xp: Any, out: Sequence[Any], x: Any, members: Any) -> None:
         else:
             out[0][part] = table.take(table.searchsorted(some), mode="clip") == some
 
-    together(look, split(xp, len(x), 2))
+    together(np, look, split(xp, len(x), 2))
 
 
 @routine
