@@ -145,7 +145,8 @@ def test_work_that_is_spread_over_threads(dev):
         "xp.sort(x, None), xp.sort(x), xp.argsort(x, None, 'stable'), xp.argsort(close, None, 'stable')",
         "xp.argsort(close, stable=True), xp.argsort(k, stable=True), xp.cumsum(x, 1), xp.cumsum(x.T, 0)",
         "xp.repeat(x, k), xp.bincount(k, x.ravel()), x[x > 0.5], x[np.arange(x.size).reshape(x.shape) % 3 > 0]",
-        "xp.cumsum(k > 1), xp.cumsum(k, dtype='int8'), xp.cumsum(x.reshape(5, -1, 3), 1), xp.isin(k - 2, k[:9] * 2**60)",
+        "xp.cumsum(k > 1), xp.cumsum(k, dtype='int8'), xp.cumsum(x.reshape(5, -1, 3), 1)",
+        "xp.isin(k - 2, k[:9] * 2**60)",
         "xp.cov(xp.concat([x, x[::-1]], axis=1)), xp.repeat(x[:40], k[:20000] * 9)",
     ]
     check(lines, arrays, dev, rtol=1e-12)

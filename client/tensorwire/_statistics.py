@@ -190,13 +190,14 @@ def histogram(
     x = remote(x, bins, weights)
     if x.dtype in COMPLEX:
         raise DTypeError(f"a histogram is not defined for {x.dtype}")
-    if weights is not None and (weights := remote(weights, x)).shape != x.shape:
-        raise ShapeError(f"weights of shape {weights.shape} do not fit shape {x.shape}")
+    amounts = None if weights is None else remote(weights, x)
+    if amounts is not None and amounts.shape != x.shape:
+        raise ShapeError(f"weights of shape {amounts.shape} do not fit shape {x.shape}")
     x = (x.astype(UINT8) if x.dtype == BOOL else x).reshape(-1)
     edges = _edges(x, bins, range)
     # Bin 0 takes all that is outside.
     found = _elementwise.where(x <= edges[-1], searchsorted(edges[:-1], x, "right"), 0)
-    operands = (found,) if weights is None else (found, weights.reshape(-1))
+    operands = (found,) if amounts is None else (found, amounts.reshape(-1))
     counts = _record.apply("bincount", operands, {"size": len(edges)})[1:]
-    counts = counts.astype(INT64 if weights is None else weights.dtype)
+    counts = counts.astype(INT64 if amounts is None else amounts.dtype)
     return counts / diff(edges).astype(FLOAT64) / counts.sum() if density else counts, edges

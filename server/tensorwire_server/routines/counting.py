@@ -15,7 +15,8 @@ from .table import routine
 
 @routine
 def flatnonzero(xp: Any, out: Sequence[Any], mask: Any) -> None:
-    (places,), parts = out, split(xp, len(mask), 1 / 4)
+    """CuPy too takes the mask in parts, though larger ones, as it needs 17 bytes of scratch for an element."""
+    (places,), parts = out, split(np, len(mask), 1 / 4 if xp is np else 1 / 128)
     starts = [0, *itertools.accumulate([int(xp.count_nonzero(mask[part])) for part in parts])]
 
     def find(i: int) -> None:
@@ -23,7 +24,11 @@ def flatnonzero(xp: Any, out: Sequence[Any], mask: Any) -> None:
         if len(room):
             xp.add(xp.flatnonzero(mask[parts[i]])[: len(room)], parts[i].start, out=room)
 
-    together(xp, find, range(len(parts)))
+    if xp is np:
+        together(find, range(len(parts)))
+    else:
+        for i in range(len(parts)):
+            find(i)
     places[starts[-1] :] = 0
 
 
@@ -56,7 +61,7 @@ def repeat(xp: Any, out: Sequence[Any], x: Any, counts: Any) -> None:
             steps = np.bincount(some.cumsum())[:-1]
             x[parts[i]].take(steps.cumsum(out=steps), out=room, mode="clip")
 
-    together(np, fill, range(len(parts)))
+    together(fill, range(len(parts)))
 
 
 @routine
@@ -80,7 +85,7 @@ def isin(xp: Any, out: Sequence[Any], x: Any, members: Any) -> None:
         else:
             out[0][part] = table.take(table.searchsorted(some), mode="clip") == some
 
-    together(np, look, split(xp, len(x), 2))
+    together(look, split(xp, len(x), 2))
 
 
 @routine

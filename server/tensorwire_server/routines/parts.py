@@ -1,4 +1,4 @@
-"""Spreads NumPy's work over the cores, in parts that stay in their caches. For CuPy, parts bound the scratch."""
+"""Spreads NumPy's work over the cores, in parts that stay in their caches. CuPy needs neither."""
 
 import contextvars
 import os
@@ -13,26 +13,25 @@ Part = TypeVar("Part")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 PART = 1 << 17
 """Elements that are worth handing to a thread."""
-_DEVICE_PART = 1 << 22
 
 _helpers = ThreadPoolExecutor(THREADS, "routines")
 
 
 def split(xp: Any, length: int, each: float = 1) -> list[slice]:
     """Parts of an axis on which every index costs as much as `each` elements."""
-    step = max(int((PART if xp is np else _DEVICE_PART) / each), 1)
+    step = max(int(PART / each) if xp is np else length, 1)
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def together(xp: Any, function: Callable[[Part], object], parts: Sequence[Part]) -> None:
+def together(function: Callable[[Part], object], parts: Sequence[Part]) -> None:
     """Calls the function on each part, in any order. No thread is still at work when this returns or raises."""
-    waiting, threads = iter(parts), min(THREADS, len(parts)) if xp is np else 1
+    waiting = iter(parts)
 
     def work() -> None:
         for part in waiting:
             function(part)
 
-    others = [_helpers.submit(contextvars.copy_context().run, work) for _ in range(1, threads)]
+    others = [_helpers.submit(contextvars.copy_context().run, work) for _ in range(1, min(THREADS, len(parts)))]
     try:
         work()
     finally:

@@ -31,9 +31,9 @@ def _integer_sums(out: Array, x: Array) -> None:
         sums[:1] += before[i : i + 1]
         sums.cumsum(dtype=out.dtype, out=out[parts[i]])
 
-    together(np, total, parts)
+    together(total, parts)
     before = np.cumulative_sum(out[[part.stop - 1 for part in parts]], dtype=out.dtype, include_initial=True)
-    together(np, finish, range(len(parts)))
+    together(finish, range(len(parts)))
 
 
 def _scan(xp: Any, function: Any, combine: np.ufunc, out: Any, x: Any, axis: int) -> None:
@@ -50,11 +50,11 @@ def _scan(xp: Any, function: Any, combine: np.ufunc, out: Any, x: Any, axis: int
         _integer_sums(out.reshape(-1), x.reshape(-1))
     elif length >= _LONG:
         lines = [(i, slice(None), j) for i in range(outer) for j in range(inner)]
-        together(np, lambda line: function(x[line], dtype=out.dtype, out=out[line]), lines)
+        together(lambda line: function(x[line], dtype=out.dtype, out=out[line]), lines)
     else:
         step = max(PART // (length * inner), _FREEING // inner + 1)
         parts = [slice(start, start + step) for start in range(0, outer, step)]
-        together(np, lambda part: function(x[part], axis=1, dtype=out.dtype, out=out[part]), parts)
+        together(lambda part: function(x[part], axis=1, dtype=out.dtype, out=out[part]), parts)
 
 
 @routine

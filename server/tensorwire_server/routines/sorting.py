@@ -18,9 +18,9 @@ def _sort_row(row: Array) -> None:
     """In place. It is first partitioned into a piece for each thread."""
     pieces = [row]
     while len(pieces) < THREADS and len(pieces[0]) > PART:
-        together(np, lambda piece: piece.partition(len(piece) // 2), pieces)
+        together(lambda piece: piece.partition(len(piece) // 2), pieces)
         pieces = [half for piece in pieces for half in np.split(piece, [len(piece) // 2])]
-    together(np, np.ndarray.sort, pieces)
+    together(np.ndarray.sort, pieces)
 
 
 @routine
@@ -34,7 +34,7 @@ def sort(xp: Any, out: Sequence[Any], x: Any) -> None:
         else:
             results[part].sort()
 
-    together(xp, sort_rows, split(xp, *rows.shape))
+    together(sort_rows, split(xp, *rows.shape))
 
 
 def _order(keys: Array, order: Array, alone: bool) -> None:
@@ -77,7 +77,7 @@ def argsort(xp: Any, out: Sequence[Any], x: Any) -> None:
         else:
             results[part] = xp.argsort(rows[part], kind="stable")
 
-    together(xp, order_rows, split(xp, *rows.shape))
+    together(order_rows, split(xp, *rows.shape))
 
 
 @routine
