@@ -206,6 +206,16 @@ def test_gradients(each, line):
     check_gradient(function, np.random.default_rng(3).standard_normal((3, 5)), order=2, tolerance=1e-5)
 
 
+def test_a_mask_is_counted_afresh_under_grad(dev):
+    def loss(x):
+        mask = x > 1
+        first = x[mask].sum()
+        mask[0] = True
+        return first + x[mask].sum() + tw.unique(x).sum()
+
+    assert tw.grad(loss)(tw.arange(4.0)).tolist() == [2, 1, 3, 3]
+
+
 def test_under_jit(dev):
     @tw.jit
     def summary(x, q):
