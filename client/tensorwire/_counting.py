@@ -16,7 +16,7 @@ from tensorwire_schemas.layout import normalize_axis
 from . import _array, _manipulation, _reading, _record, _reductions
 from ._arguments import Axes, integer, optional_integer
 from ._operands import remote, where_it_is
-from ._tracers import is_traced, refuse_while_tracing, tracing_tape
+from ._tracers import is_traced, refuse_while_tracing
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -37,9 +37,7 @@ def count_nonzero(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = F
 def _count(x: LazyBuffer) -> int:
     if not x.size:
         return 0
-    if tracing_tape():  # where a write does not change the handle
-        refuse_while_tracing(_NEEDS_VALUES)
-        return int(count_nonzero(x))
+    refuse_while_tracing(_NEEDS_VALUES)
     state, known = (x._cell.handle, x.dtype, x.layout()), _counts.get(x._cell)
     if known is None or known[0] != state:
         known = _counts[x._cell] = state, int(count_nonzero(x))
