@@ -3,6 +3,7 @@
 import gguf
 import numpy as np
 import pytest
+import safetensors
 import torch
 from torch.nn import functional
 
@@ -61,3 +62,45 @@ def test_nn_takes_torchs_arguments(name, shapes, arguments):
     arrays = [RANDOM.standard_normal(shape) for shape in shapes]
     want = getattr(functional, name)(*map(torch.from_numpy, arrays), *arguments).numpy()
     np.testing.assert_allclose(getattr(tw.nn, name)(*arrays, *arguments).numpy(), want, atol=1e-12, strict=True)
+
+
+TORCH_DTYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "uint16", "int64", "bool", "complex64"]
+
+
+@pytest.mark.parametrize("name", TORCH_DTYPES)
+@pytest.mark.parametrize("rows", [3, 30_000], ids=["small", "large"])
+def test_torch_tensors_go_in_and_out(name, rows):
+    whole = (torch.arange(rows * 8) % 13).reshape(rows, 8).to(getattr(torch, name))
+    for tensor in whole, whole[:, 1::2].T, whole[1, 2], whole[:0], whole[:1].expand(5, 8):
+        for x in tw.asarray(tensor), tw.from_dlpack(tensor):
+            assert (x.dtype, x.shape, x.tolist()) == (getattr(tw, name), tensor.shape, tensor.tolist())
+            for back in torch.from_dlpack(x), torch.from_dlpack(x, device="cpu", copy=True):
+                assert (back.dtype, back.shape, back.tolist()) == (tensor.dtype, tensor.shape, tensor.tolist())
+
+
+def test_what_torch_keeps_beside_the_elements_is_honoured():
+    z = torch.tensor([1 + 2j, 3 - 4j])
+    weight = torch.nn.Parameter(torch.ones(2, dtype=torch.bfloat16))
+    assert z.conj().is_conj()
+    assert z.conj().imag.is_neg()
+    for tensor in z.conj(), z.conj().imag, weight, weight * 2, torch.eye(2).to_sparse():
+        assert tw.asarray(tensor).tolist() == tw.from_dlpack(tensor).tolist() == tensor.to_dense().tolist()
+    x = tw.asarray(source := torch.ones(2), dtype=tw.float64)
+    source += 1
+    assert (x.dtype, tw.add(x, weight).tolist()) == (tw.float64, [2, 2])
+    for tensor in torch.ones(2, device="meta"), torch.ones(2).to(torch.float8_e5m2):
+        with pytest.raises(tw.ExchangeError):
+            tw.asarray(tensor)
+    with pytest.raises(BufferError):
+        torch.from_dlpack(x, copy=False)
+
+
+def test_safetensors_reads_what_is_saved(tmp_path):
+    tensors = {name: torch.arange(15).reshape(3, 5).to(getattr(torch, name)) for name in TORCH_DTYPES}
+    tensors |= {"large": torch.randn(2100, 2100), "scalar": torch.tensor(1.5), "empty": torch.zeros(0, 3)}
+    for arrays in tensors, {name: tw.asarray(tensor) for name, tensor in tensors.items()}:
+        tw.save_safetensors(tmp_path / "weights", arrays, metadata={"format": "pt"})
+        with safetensors.safe_open(tmp_path / "weights", "pt") as file:
+            assert (file.metadata(), set(file.keys())) == ({"format": "pt"}, set(tensors))
+            for name, tensor in tensors.items():
+                torch.testing.assert_close(file.get_tensor(name), tensor, rtol=0, atol=0)

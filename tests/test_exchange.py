@@ -132,7 +132,7 @@ def test_printing_is_numpys_and_fetches_only_what_it_shows(dev, options):
         for got, want in [(x, a), (tw.flip(x).T, np.flip(a).T), (x > 0, a > 0)]:
             with np.printoptions(**options):
                 before = dev.stats()
-                text = tw._printing.to_text(got)
+                text = str(got)
                 after = dev.stats()
                 assert text == str(want)
                 assert after.round_trips == before.round_trips + 1

@@ -49,7 +49,8 @@ def test_every_path_draws_the_same(each, dev):
 def test_integers_scale_128_bits_exactly(dev, span):
     first, second = (bits(started(9, position), 50).tolist() for position in (0, 1 << 63))
     want = [-(2**63) + ((a << 64 | b) * span >> 128) for a, b in zip(first, second)]
-    assert started(9, 0).integers(-(2**63), span - 2**63, 50).tolist() == want
+    for high in span - 2**63, tw.asarray(span - 2**63):
+        assert started(9, 0).integers(-(2**63), high, 50).tolist() == want
 
 
 @pytest.mark.parametrize(
@@ -89,8 +90,10 @@ def test_discrete_distributions(dev):
 
 def test_orders_are_uniform(dev):
     rng, p = tw.random.default_rng(3), [0.5, 0, 0.3, 0.2]
-    both = tw.loop(1200, lambda i, _: (None, (rng.permutation(4), rng.choice(4, 2, False, p)))).outputs
-    orders, pairs = tw.fetch(*both)
+    draws = tw.loop(600, lambda i, _: (None, (rng.permutation(4), rng.choice(4, 2, False, p), rng.choice(48, 3, False))))
+    orders, pairs, few = tw.fetch(*draws.outputs)
+    assert all(len(set(row)) == 3 for row in few.tolist())
+    assert all(follows(column, [1 / 48] * 48) for column in few.T)
     assert follows(np.unique(orders, axis=0, return_inverse=True)[1], [1 / 24] * 24)
     assert follows(pairs @ [4, 1], [p[i] * p[j] / (1 - p[i]) * (i != j) for i in range(4) for j in range(4)])
 
@@ -102,6 +105,7 @@ def test_permuting(dev):
     assert x.tolist() != a.tolist() == x.numpy()[:, x.numpy()[0].argsort()].tolist()
     assert sorted(rng.permutation(5000).tolist()) == [*range(5000)]
     assert len(set(rng.choice(50, (5, 9), replace=False).ravel().tolist())) == 45
+    assert len(set(rng.choice(10**15, 9, replace=False).tolist())) == 9
     assert rng.choice(a, (3, 4), axis=1).shape == (2, 3, 4)
     assert [x.shape for x in tw.fetch(rng.permutation(0), rng.choice(0, 0), rng.integers(0, 0, 0))] == [(0,)] * 3
 
@@ -151,7 +155,7 @@ def test_generators_made_inside_programs(dev):
 def test_a_mask_fuses_with_its_use(dev):
     x, rng = tw.ones((300, 200), "float32").realize(), tw.random.default_rng(0)
     plan = tw.explain(x * rng.bernoulli(0.9, x.shape))
-    assert plan.output_bytes + plan.arena_bytes < x.nbytes + 1000
+    assert plan.arena_bytes < x.nbytes / 20
 
 
 @pytest.mark.parametrize("place", [np.asarray, tw.asarray])

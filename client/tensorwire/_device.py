@@ -11,16 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 
-from tensorwire_schemas import __version__
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import NAMES, as_dtype
 from tensorwire_schemas.errors import ArgumentError
-from tensorwire_schemas.messages import PROTOCOL_VERSION, Hello, Welcome
 from tensorwire_schemas.ops import Signature
 
 from . import _array, _constructors, _record
 from ._arguments import plain
-from ._carriers import error_of
 from ._embedded import EmbeddedServer
 from ._endpoint import Endpoint
 from ._link import Link
@@ -201,13 +198,7 @@ def connect(
         http = endpoint.http
         undo.callback(http.close)
         try:
-            endpoint.check_scheme()
-            response = http.post(
-                "/v1/sessions", json=Hello(protocol=PROTOCOL_VERSION, version=__version__).model_dump()
-            )
-            if response.status_code != 201:
-                raise error_of(response)
-            welcome = Welcome.model_validate_json(response.content)
+            welcome = endpoint.open_session()
             device = Device(endpoint.url, welcome.device, Link(endpoint, welcome, embedded))
         except httpx.TransportError as error:
             raise endpoint.explain(error) from None

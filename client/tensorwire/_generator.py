@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, NAMES, UINT64, DType
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout, Shape, broadcast_shapes, normalize_axis
-from tensorwire_schemas.ops.random import RULES, Rule, misfit
+from tensorwire_schemas.ops.random import FEW, RULES, Rule, misfit
 
 from . import _record
 from ._arguments import Axes, host_array, integer, integers, numpy_dtype
@@ -23,7 +23,7 @@ from ._elementwise import exp, log, logical_not
 from ._manipulation import moveaxis, take
 from ._reductions import top_k
 from ._scans import cumsum
-from ._sorting import searchsorted
+from ._sorting import argsort, searchsorted, sort
 from ._tracers import TRACING, is_traced, tracing_tape
 
 Seed: TypeAlias = Any
@@ -215,9 +215,11 @@ class Generator:
             last, endpoint = last - 1, True
         if 0 in shape:
             first, last, endpoint = 0, 0, True
-        elif not any([type(x) is LazyBuffer or is_traced(x) for x in (first, last)]):
+        few = type(first) is type(last) is int and last - first < FEW
+        if not any([type(x) is LazyBuffer or is_traced(x) for x in (first, last)]):
             self._checked(None, misfit(first, last, numpy_dtype(dtype), endpoint), "range")
-        return self._draw("random_integers", shape, first, last, dtype=NAMES[numpy_dtype(dtype)], endpoint=endpoint)
+        name = NAMES[numpy_dtype(dtype)]
+        return self._draw("random_integers", shape, first, last, dtype=name, endpoint=endpoint, few=few)
 
     def bernoulli(self, p: Operand = 0.5, size: Axes | None = None) -> LazyBuffer:
         """A bool mask, each element of which is true with probability p."""
@@ -272,8 +274,18 @@ class Generator:
         elif replace or not wanted:
             picks = self.integers(count, size=shape)
         else:
-            picks = self.permutation(count)[:wanted].copy().reshape(shape)
+            picks = self._distinct(count, wanted).reshape(shape)
         return picks if items is None else take(items, picks, axis=axis)
+
+    def _distinct(self, count: int, wanted: int) -> LazyBuffer:
+        if count < 16 * wanted:
+            return self.permutation(count)[:wanted].copy()
+        # The first different ones among a few more draws. The chance that there are too few is below 1e-20.
+        draws = self.integers(count, size=wanted + wanted // 4 + 32)
+        places = argsort(draws)
+        ordered = take(draws, places)
+        places[1:] += (ordered[1:] == ordered[:-1]) * draws.size
+        return take(draws, sort(places)[:wanted])
 
     def _weighted(self, p: Any, count: int, wanted: int, replace: bool) -> LazyBuffer:
         if p.shape != (count,):

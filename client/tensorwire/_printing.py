@@ -11,7 +11,7 @@ from tensorwire_schemas.errors import TensorwireError
 from tensorwire_schemas.layout import Layout
 from tensorwire_schemas.limits import MAX_RANK
 
-from . import _record
+from . import _record, _watching
 from ._tracers import tracing_tape
 
 if TYPE_CHECKING:
@@ -56,9 +56,10 @@ def _described(x: LazyBuffer, plain: bool) -> str:
     if type(x._cell) is not _record.Cell or tracing_tape() or x.device._link.ended:
         return f"LazyBuffer({outline})"
     try:
-        if plain:
-            return _text(x, " ", "")
-        text = _text(x, ", ", "LazyBuffer(")
+        with _watching.unwatched():
+            if plain:
+                return _text(x, " ", "")
+            text = _text(x, ", ", "LazyBuffer(")
     except TensorwireError as error:
         return f"LazyBuffer({outline}, {type(error).__name__}: {error})"
     evident = 0 < x.size <= np.get_printoptions()["threshold"] or x.shape == (0,)

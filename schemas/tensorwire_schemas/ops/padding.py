@@ -8,9 +8,9 @@ from ..errors import ArgumentError, ShapeError
 from ..limits import MAX_RANK, MAX_TENSOR_BYTES
 from ..trace import Value
 from .creation import iota
-from .elementwise import astype, clip, minimum, remainder
+from .elementwise import astype, minimum, remainder
 from .indexing import taken
-from .movement import written
+from .movement import flip, written
 from .pieces import part
 from .table import op
 
@@ -19,12 +19,20 @@ Widths = Annotated[tuple[tuple[Width, Width], ...], Field(max_length=MAX_RANK)]
 Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
-def _extended(x: Value, axis: int, start: int, count: int, mode: Mode) -> Value:
-    """`count` slices along an axis, from a position that may lie outside it."""
+def _sliced(x: Value, axis: int, start: int, count: int) -> Value:
+    return x.view(x.layout.slice(axis, slice(start, start + count)))
+
+
+def _margin(x: Value, axis: int, start: int, count: int, mode: Mode) -> Value:
+    """The `count` slices that come just before or after an axis, from that position; or one that stands for all."""
     size, lift = x.shape[axis], x.trace.lift
-    places = iota(x.trace, size=count) + start
     if mode == "edge" or size == 1:
-        return taken(x, clip(places, lift(0), lift(size - 1)), axis)
+        return _sliced(x, axis, 0 if start < 0 else size - 1, 1)
+    if mode == "wrap" and count <= size:
+        return _sliced(x, axis, start % size, count)
+    if mode != "wrap" and count <= size - (skip := mode == "reflect"):
+        return flip(_sliced(x, axis, skip if start < 0 else size - skip - count, count), axis=axis)
+    places = iota(x.trace, size=count) + start
     if mode == "wrap":
         return taken(x, remainder(places, lift(size)), axis)
     period = 2 * size if mode == "symmetric" else 2 * size - 2
@@ -53,7 +61,7 @@ def pad(*inputs: Value, pad_width: Widths, mode: Mode = "constant") -> Value:
     result = x.trace.new("empty", (), x.dtype, shape)
     whole = result.layout
     result = written(result, x, part(whole, range(x.ndim), inside))
-    # Each margin spans the margins of the earlier axes, and is made from x alone, so all are written in place.
+    # Each margin spans the margins of the earlier axes, which gives the corners.
     for axis, (before, after) in enumerate(pad_width):
         for side, (start, count) in enumerate([(-before, before), (x.shape[axis], after)]):
             block = [slice(before + start, before + start + count), *inside[axis + 1 :]]
@@ -63,9 +71,7 @@ def pad(*inputs: Value, pad_width: Widths, mode: Mode = "constant") -> Value:
             if mode == "constant":
                 values = astype(fills[(2 * axis + side) % len(fills)], dtype=x.dtype)
             else:
-                values = _extended(x, axis, start, count, mode)
-                for earlier in range(axis):
-                    if shape[earlier] != x.shape[earlier]:
-                        values = _extended(values, earlier, -pad_width[earlier][0], shape[earlier], mode)
+                done = result.view(part(whole, range(axis, x.ndim), inside[axis:]))
+                values = _margin(done, axis, start, count, mode)
             result = written(result, values, region)
     return result

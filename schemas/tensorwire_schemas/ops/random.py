@@ -11,14 +11,14 @@ from typing import Any, Literal
 import ml_dtypes
 
 from ..dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT32, UINT64, DType, DTypeName
-from ..dtypes import integer_range as range_of
+from ..dtypes import integer_range
 from ..errors import DTypeError
-from ..layout import Layout
+from ..layout import Layout, Shape, checked_size
 from ..trace import Value
 from .creation import Count, iota
 from .elementwise import astype, bitwise_xor, cos, equal, log, primitive, sqrt, where
 from .indexing import along
-from .movement import Dims, broadcast_to
+from .movement import Dims, broadcast_to, reshape
 from .reductions import any
 from .sorting import argsort, sort
 from .table import op
@@ -27,6 +27,7 @@ _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
 _LOW = (1 << 32) - 1
 _PACKED_BITS = 25
+FEW = 1 << 24
 
 Rule = Literal["scale", "range", "probability", "weights", "enough", "logits"]
 RULES: dict[Rule, str] = {
@@ -48,13 +49,17 @@ def _halves(x: Value) -> tuple[Value, Value]:
     return astype(x, dtype=UINT32), astype(_shifted(x, -32), dtype=UINT32)
 
 
-def _words(state: Value, shape: Dims, second: bool = False) -> tuple[Value, Value]:
-    """Two uint32 for each element. A `second` pair comes from the far half of the stream."""
+def _row(x: Value, index: int) -> Value:
+    return x.view(x.layout.slice(0, slice(index, index + 1)).squeeze(0))
+
+
+def _words(state: Value, shape: Dims, strides: Shape | None = None) -> tuple[Value, Value]:
+    """Two uint32 for each element, from positions that lie those strides apart, or follow one another."""
     if (state.dtype, state.shape) != (UINT64, (2,)):
         raise DTypeError(f"a state is two uint64, not {state.dtype} of shape {state.shape}")
-    key, start = (state.view(state.layout.slice(0, slice(i, i + 1)).squeeze(0)) for i in (0, 1))
-    places = broadcast_to(start + (1 << 63) if second else start, shape=shape)
-    for axis, (dim, stride) in enumerate(zip(shape, Layout.contiguous(shape).strides)):
+    # Broadcasting them first keeps the key's schedule in the draw's own kernel.
+    key, places = (broadcast_to(_row(state, i), shape=shape) for i in (0, 1))
+    for axis, (dim, stride) in enumerate(zip(shape, strides or Layout.contiguous(shape).strides)):
         if dim > 1 and places.size:
             places = places + astype(along(iota(state.trace, size=dim), axis, len(shape)), dtype=UINT64) * stride
     a, b = _halves(places)
@@ -69,9 +74,15 @@ def _words(state: Value, shape: Dims, second: bool = False) -> tuple[Value, Valu
     return a, b
 
 
-def _bits(state: Value, shape: Dims, second: bool = False) -> Value:
-    low, high = (astype(word, dtype=UINT64) for word in _words(state, shape, second))
+def _bits(state: Value, shape: Dims, strides: Shape | None = None) -> Value:
+    low, high = (astype(word, dtype=UINT64) for word in _words(state, shape, strides))
     return low | _shifted(high, 32)
+
+
+def _twice(state: Value, shape: Dims) -> tuple[Value, Value]:
+    """`_bits`, and as many again from the far half of the stream."""
+    both = _bits(state, (2, checked_size(shape, 1)), (1 << 63, 1))
+    return reshape(_row(both, 0), shape=shape), reshape(_row(both, 1), shape=shape)
 
 
 def _fraction(bits: Value, digits: int, centered: bool = False) -> Value:
@@ -117,7 +128,8 @@ def random_exponential(state: Value, *, shape: Dims) -> Value:
 def random_normal(state: Value, *, shape: Dims, dtype: DTypeName = FLOAT64) -> Value:
     """Standard normal, by Box and Muller's method, from the uint64 state (key, position)."""
     if _digits(dtype) > 24:
-        size, turn = random_exponential(state, shape=shape), _fraction(_bits(state, shape, second=True), 53)
+        first, second = _twice(state, shape)
+        size, turn = -log(_fraction(first, 52, centered=True)), _fraction(second, 52, centered=True)
     else:
         low, high = _words(state, shape)
         size, turn = -log((astype(high, dtype=FLOAT32) + 0.5) * 2.0**-32), _fraction(low, 23, centered=True)
@@ -135,17 +147,19 @@ def misfit(low: Any, high: Any, dtype: DType, endpoint: bool) -> Any:
     """Where the limits break the rule "range". They are values, or anything else that compares as they do."""
     if dtype not in INTEGERS | {BOOL}:
         raise DTypeError(f"draws integers, not {dtype}")
-    least, most = (0, 1) if dtype == BOOL else range_of(dtype)
+    least, most = (0, 1) if dtype == BOOL else integer_range(dtype)
     return (low > high if endpoint else low >= high) | (low < least) | (high > min(most + (not endpoint), 2**64 - 1))
 
 
 @op
 def random_integers(
-    state: Value, low: Value, high: Value, *, shape: Dims, dtype: DTypeName = INT64, endpoint: bool = False
-) -> Value:
+    state: Value, low: Value, high: Value, *,
+    shape: Dims, dtype: DTypeName = INT64, endpoint: bool = False, few: bool = False,
+) -> Value:  # fmt: skip
     """Uniform from low up to high, from the uint64 state (key, position).
 
-    It scales a fraction of 128 bits, so each probability is right to one part in 2**64 with no need to draw again.
+    It scales a fraction of 128 bits, or of 64 for up to 2**24 values, so each probability is right to one part in 2**40
+    with no need to draw again. `few` promises such a range, which halves the work and changes no result.
     """
     if not {low.dtype, high.dtype} <= INTEGERS | {BOOL}:
         raise DTypeError(f"the limits must be integers, not {low.dtype} and {high.dtype}")
@@ -154,11 +168,15 @@ def random_integers(
     low, high = astype(low, dtype=low.dtype), astype(high, dtype=high.dtype)
     broken = misfit(low, high, dtype, endpoint)
     low, high = astype(low, dtype=UINT64), astype(high, dtype=UINT64)
-    span = random_check(high - low + int(endpoint), broken, rule="range")
-    first, second = _bits(state, shape), _bits(state, shape, second=True)
+    span = high - low + int(endpoint)  # 2**64 wraps to 0
+    many = span - 1 >= FEW
+    span = random_check(span, broken | many if few else broken, rule="range")
+    if few:
+        return astype(low + _high_product(_bits(state, shape), span & _LOW), dtype=dtype)
+    first, second = _twice(state, shape)
     rest = first * span
-    offset = _high_product(first, span) + astype(rest + _high_product(second, span) < rest, dtype=UINT64)
-    return astype(low + where(equal(span, 0), first, offset), dtype=dtype)  # a span of 2**64 has wrapped to 0
+    offset = _high_product(first, span) + astype(many & (rest + _high_product(second, span) < rest), dtype=UINT64)
+    return astype(low + where(equal(span, 0), first, offset), dtype=dtype)
 
 
 @op
@@ -167,8 +185,8 @@ def random_permutation(state: Value, *, size: Count) -> Value:
     keys = astype(_bits(state, (size,)), dtype=INT64)
     if size > 1 << _PACKED_BITS:
         return argsort(keys)
-    # A plain sort is several times faster, so each key carries its place. That is masked, so that ties fall either way.
+    # A plain sort is faster, so each key carries its place. A mask, from spare bits, lets ties fall either way.
     places = (1 << size.bit_length()) - 1
-    mask = astype(_bits(state, (), second=True), dtype=INT64) & places
+    mask = _row(keys, 0) & places if size else keys
     packed = (keys & ~places) | bitwise_xor(iota(state.trace, size=size), mask)
     return bitwise_xor(sort(packed) & places, mask)
