@@ -81,7 +81,8 @@ def source():
     root = mp.findroot(mp.digamma, 1.46)
     fits = {
         ("LOG_GAMMA", "log(gamma(2 + r)) / r, for |r| <= 1/2."): (log_gamma, -0.5, 0.5),
-        ("STIRLING", "x times what Stirling's formula lacks of log(gamma(x)), in 1 / x**2."): (stirling, 0, STIRLING**-2),
+        ("STIRLING", "x times what Stirling's formula lacks of log(gamma(x)), in 1 / x**2."): (
+            stirling, 0, STIRLING**-2),
         ("DIGAMMA", "digamma(x) / (x - root) from 1 to 2, in x - 3/2."): (
             lambda r: mp.digamma(1.5 + r) / (1.5 + r - root), -0.5, 0.5),
         ("DIGAMMA_TAIL", "x**2 (log(x) - 1 / 2x - digamma(x)), in 1 / x**2."): (digamma_tail, 0, DIGAMMA**-2),
@@ -92,13 +93,17 @@ def source():
     guess = fitted(inverse_erf, mp.log(5) - 4, mp.log(750) - 4, COARSE * 4)
     return "\n".join(
         [
-            '"""Polynomials, highest power first: for float64, then for narrower results. Made by checks/fit_series.py."""\n',
+            '"""Polynomials, highest power first: for float64, then for narrower results. '
+            'Made by checks/fit_series.py."""\n',
             f"STIRLING_FROM, DIGAMMA_TAIL_FROM, BESSEL_TAIL_FROM = {STIRLING}, {DIGAMMA}, {BESSEL}",
             f"DIGAMMA_ROOT = {float(root - 1)!r}, {float(root - 1 - float(root - 1))!r}",
             '"""Its positive root less 1, as a sum."""\n',
             table("ERFCX", "(x + 1/2) erfcx(x), in (x - 4) / (x + 4).", *tails),
             *[table(*names, fitted(*fit, FINE), fitted(*fit, COARSE)) for names, fit in fits.items()],
-            *[table(f"I{n}", f"i{n}(x){' / (x / 2)' * n}, in (x / 2)**2.", taylor(n, FINE), taylor(n, COARSE)) for n in (0, 1)],
+            *[
+                table(f"I{n}", f"i{n}(x){' / (x / 2)' * n}, in (x / 2)**2.", taylor(n, FINE), taylor(n, COARSE))
+                for n in (0, 1)
+            ],
             table("ERFINV", "erfinv(y) / (y sqrt(w)) to 1e-8, in log(w) - 4, where w = 5 - log(1 - y**2).", guess),
         ]
     )

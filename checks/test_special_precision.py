@@ -71,7 +71,6 @@ def worst_ulp(name, exact, *arrays, floor=0):
         if abs(want := exact(*map(mp.mpf, point))) < float(info.max):
             errors.append(abs(found - want) / float(np.spacing(got.dtype.type(max(abs(want), floor)))))
     assert len(errors) > len(got) / 2
-    print(name, got.dtype, float(np.max(np.array(errors, float))))
     return np.max(np.array(errors, float))
 
 
@@ -85,20 +84,23 @@ def test_relative_error(name):
     assert worst_ulp(name, exact, narrow[narrow != narrow.round()]) <= bound
 
 
-def test_error_beside_zeros():
-    x = np.concatenate(NEGATIVE)
-    assert worst_ulp("gammaln", lambda x: mp.loggamma(x).real, x, floor=8) <= 12
-    assert worst_ulp("digamma", mp.digamma, x, floor=8) <= 12
+@pytest.mark.parametrize(("dtype", "bound"), [("f8", 12), ("f4", 1)])
+def test_error_beside_zeros(dtype, bound):
+    x = np.concatenate(NEGATIVE).astype(dtype)
+    x = x[x != x.round()]
+    assert worst_ulp("gammaln", lambda x: mp.loggamma(x).real, x, floor=8) <= bound
+    assert worst_ulp("digamma", mp.digamma, x, floor=8) <= bound
     a, b = (RANDOM.permutation(np.concatenate([*POSITIVE[:3], between(0, 9), powers(-12, 12)])) for _ in range(2))
-    assert worst_ulp("betaln", lambda a, b: mp.log(mp.beta(a, b)), a, b, floor=8) <= 12
+    assert worst_ulp("betaln", lambda a, b: mp.log(mp.beta(a, b)), a.astype(dtype), b.astype(dtype), floor=8) <= bound
 
 
-def test_functions_of_two_arguments():
-    x = np.concatenate([between(0, 3), powers(-200, 200), between(1, 2)])
-    y = np.concatenate([between(0, 3), powers(-200, 200), x[-150:] + powers(-14, 0)])
-    assert worst_ulp("rel_entr", lambda x, y: x * mp.log(x / y), x, y) <= 12
-    assert worst_ulp("xlogy", lambda x, y: x * mp.log(y), x, y) <= 12
-    assert worst_ulp("xlog1py", lambda x, y: x * mp.log1p(y), x, y) <= 12
+@pytest.mark.parametrize(("dtype", "digits", "bound"), [("f8", 200, 12), ("f4", 30, 4)])
+def test_functions_of_two_arguments(dtype, digits, bound):
+    x = np.concatenate([between(0, 3), powers(-digits, digits), between(1, 2)]).astype(dtype)
+    y = np.concatenate([between(0, 3), powers(-digits, digits), x[-150:] + powers(-14, 0)]).astype(dtype)
+    assert worst_ulp("rel_entr", lambda x, y: x * mp.log(x / y), x, y) <= bound
+    assert worst_ulp("xlogy", lambda x, y: x * mp.log(y), x, y) <= bound
+    assert worst_ulp("xlog1py", lambda x, y: x * mp.log1p(y), x, y) <= bound
 
 
 def test_the_polynomials_are_those_that_the_script_derives():

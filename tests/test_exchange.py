@@ -114,6 +114,8 @@ def test_a_save_that_fails_leaves_the_old_file(dev, tmp_path, monkeypatch):
     for arguments in [({"z": x.astype("complex128")},), ({1: x},), ({"__metadata__": x},), ([x],), ({}, {"a": 1})]:
         with pytest.raises(tw.TensorwireError):
             tw.save_safetensors(path, *arguments)
+    with pytest.raises(tw.ArgumentError, match="not a plain file"):
+        tw.save_safetensors(path.parent, {"x": x})
     assert (os.listdir(path.parent), path.read_bytes()) == (["weights"], before)
     tw.save_safetensors(path, {"y": x, "host": [1, 2]})
     assert (set(tw.load_safetensors(path)), path.stat().st_mode & 0o777) == ({"y", "host"}, 0o600)

@@ -90,7 +90,9 @@ def test_discrete_distributions(dev):
 
 def test_orders_are_uniform(dev):
     rng, p = tw.random.default_rng(3), [0.5, 0, 0.3, 0.2]
-    draws = tw.loop(600, lambda i, _: (None, (rng.permutation(4), rng.choice(4, 2, False, p), rng.choice(48, 3, False))))
+    draws = tw.loop(
+        600, lambda i, _: (None, (rng.permutation(4), rng.choice(4, 2, False, p), rng.choice(48, 3, False)))
+    )
     orders, pairs, few = tw.fetch(*draws.outputs)
     assert all(len(set(row)) == 3 for row in few.tolist())
     assert all(follows(column, [1 / 48] * 48) for column in few.T)

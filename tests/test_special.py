@@ -1,4 +1,4 @@
-"""The special functions against SciPy. checks/test_special_precision.py holds them to tighter bounds, against mpmath."""
+"""The special functions against SciPy. checks/test_special_precision.py holds them to tighter bounds."""
 
 import itertools
 

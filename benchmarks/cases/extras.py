@@ -61,7 +61,10 @@ CASES = [
     Case("xp.special.softmax(signed, axis=1)", "torch.softmax(signed, 1)"),
     Case("xp.special.log_softmax(signed, axis=1)", "torch.log_softmax(signed, 1)"),
     Case("xp.from_dlpack(x, copy=True) + 1"),
-    *[Case(f"xp.random.{ours}.realize().shape", f"{_NUMPYS}.{theirs or ours}.shape") for ours, theirs in _DRAWS.items()],
+    *[
+        Case(f"xp.random.{ours}.realize().shape", f"{_NUMPYS}.{theirs or ours}.shape")
+        for ours, theirs in _DRAWS.items()
+    ],
     Case("xp.random.default_rng(7).integers(9, size=c).realize().shape", f"{_NUMPYS}.integers(9, size=c).shape"),
     Case("xp.random.shuffle(w); w.realize().shape", f"{_NUMPYS}.shuffle(w); w.shape"),
 ]

@@ -94,6 +94,8 @@ def _write(file: BinaryIO, batch: list[Any]) -> None:
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
+    if path.exists() and not path.is_file():
+        raise ArgumentError(f"cannot replace {path}, which is not a plain file")
     draft = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with open(draft, "xb") as file:

@@ -1,4 +1,4 @@
-"""The gamma function and its relatives. Each is a polynomial near 2, a recurrence, an asymptotic form or a reflection."""
+"""The gamma function and its relatives: a polynomial near 2, a recurrence, an asymptotic form or a reflection."""
 
 import math
 
@@ -6,7 +6,21 @@ from .. import series
 from ..dtypes import DType
 from ..trace import Value
 from .elementwise import (
-    abs, astype, cos, equal, exp, floor, isinf, log, log1p, maximum, minimum, pow, round, sin, where,
+    abs,
+    astype,
+    cos,
+    equal,
+    exp,
+    floor,
+    isinf,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    pow,
+    round,
+    sin,
+    where,
 )  # fmt: skip
 from .special import at_most, in_float64, polynomial, result_dtype
 from .table import op

@@ -10,8 +10,20 @@ from typing import Any, Literal
 
 import ml_dtypes
 
-from ..dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT32, UINT64, DType, DTypeName
-from ..dtypes import integer_range
+from ..dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    UINT32,
+    UINT64,
+    DType,
+    DTypeName,
+    integer_range,
+)
 from ..errors import DTypeError
 from ..layout import Layout, Shape, checked_size
 from ..trace import Value

@@ -8,7 +8,19 @@ from ..dtypes import COMPLEX, FLOAT64, FLOATS, DType, promote
 from ..trace import Value
 from .bundles import bundle
 from .elementwise import (
-    abs, astype, equal, exp, isfinite, isnan, log, log1p, minimum, real, sign, where, widened,
+    abs,
+    astype,
+    equal,
+    exp,
+    isfinite,
+    isnan,
+    log,
+    log1p,
+    minimum,
+    real,
+    sign,
+    where,
+    widened,
 )  # fmt: skip
 from .movement import Axes, reshape
 from .reductions import max, sum
