@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Collection
 from inspect import Parameter
@@ -28,7 +29,7 @@ _NAMES = {
     "arcsinh": "asinh", "arctan": "atan", "arctan2": "atan2", "arctanh": "atanh", "around": "round",
     "concatenate": "concat", "conjugate": "conj", "invert": "bitwise_invert", "left_shift": "bitwise_left_shift",
     "power": "pow", "right_shift": "bitwise_right_shift", "special.psi": "special.digamma",
-    "degrees": "rad2deg", "radians": "deg2rad",
+    "asanyarray": "asarray", "degrees": "rad2deg", "radians": "deg2rad",
 }  # fmt: skip
 """Our names for NumPy's and SciPy's."""
 
@@ -118,8 +119,13 @@ class Route:
         self.names = {name: name for name in ours}
         self.names |= {old: new for old, new in _ARGUMENTS.items() if old not in ours and new in ours}
         for old, new in zip(self.positions, _positional(ours.values())):
-            if old not in ours and new not in theirs and Parameter.empty in (theirs[old].default, ours[new].default):
+            required = Parameter.empty in (theirs[old].default, ours[new].default)
+            if old not in ours and new not in theirs and (required or ours[new].kind == Parameter.POSITIONAL_ONLY):
                 self.names[old] = new
+        pairs = zip(self.positions, _positional(ours.values()))
+        self.shared = len([*itertools.takewhile(lambda pair: self.names.get(pair[0]) == pair[1], pairs)])
+        """How many leading arguments mean the same to both."""
+        self.keywords = {name for name, p in ours.items() if p.kind != p.POSITIONAL_ONLY} - {"out"}
         # An absent axis means what it does to NumPy.
         self.implied = {
             name: p.default
@@ -202,7 +208,10 @@ def method(function: Function) -> Callable[..., LazyBuffer]:
     """The ndarray method that takes the arguments of a NumPy function."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return route(function)(args, kwargs)
+        way = route(function)
+        if len(args) <= way.shared and kwargs.keys() <= way.keywords and not way.implied:
+            return way.target(*args, **kwargs)
+        return way(args, kwargs)
 
     call.__name__ = call.__qualname__ = function.__name__
     call.__doc__ = f"`numpy.{function.__name__}` of this array."

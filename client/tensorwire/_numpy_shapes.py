@@ -15,7 +15,6 @@ from ._arguments import Axes, integer, optional_axes
 from ._array import LazyBuffer
 from ._device import Device
 from ._dispatch import OWN, check_output, implements, store, unsupported
-from ._elementwise import where as select
 from ._indexing import assignable
 from ._manipulation import concat, expand_dims, moveaxis, split, take, together
 
@@ -38,11 +37,6 @@ def array(
 
 
 @implements
-def asarray(obj: Any, /, dtype: Any = None, *, copy: bool | None = None, device: Device | None = None) -> LazyBuffer:
-    return array(obj, dtype, copy=copy, device=device)
-
-
-@implements
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Device | None = None) -> LazyBuffer:
     return _creation.eye(N, M, k, dtype, device=device)
 
@@ -58,7 +52,7 @@ def rollaxis(x: LazyBuffer, /, axis: int, start: int = 0) -> LazyBuffer:
     return moveaxis(x, axis, start - (axis < start))
 
 
-OWN |= {"asanyarray": asarray, "extract": lambda condition, x: compress(np.ravel(condition), x)}
+OWN |= {"extract": lambda condition, x: compress(np.ravel(condition), x)}
 OWN |= {"vsplit": lambda x, parts: split(x, parts, 0), "dsplit": lambda x, parts: split(x, parts, 2)}
 OWN |= {"hsplit": lambda x, parts: split(x, parts, min(x.ndim - 1, 1))}
 
@@ -81,11 +75,6 @@ def compress(condition: Any, x: Any, /, axis: int | None = None) -> LazyBuffer:
     if condition.ndim != 1:
         raise ShapeError(f"the condition must have one dimension, not shape {condition.shape}")
     return take(x, np.nonzero(condition)[0], axis)
-
-
-@implements
-def where(condition: Any, /, *choices: Any) -> Any:
-    return select(condition, *choices) if choices else np.nonzero(condition)
 
 
 @implements
