@@ -380,7 +380,7 @@ def test_a_cuda_library_that_fails_or_is_missing_gives_a_typed_error(cupy):
     for raised, expected in [
         (ImportError("libcusolver.so.12: cannot open shared object file"), UnsupportedError),
         (DynamicLibNotFoundError("cufft"), UnsupportedError),
-        (cupy.cuda.cublas.CUBLASError(3), MemoryError),
+        (type("CuFFTError", (RuntimeError,), {})("CUFFT_ALLOC_FAILED"), MemoryError),
         (fake_cupy.CUDARuntimeError("illegal address", 700), DeviceError),
     ]:
         with pytest.raises(expected), xp.checked():

@@ -62,4 +62,5 @@ def fourier(pool):
         return result
 
     own = {name: Function(functools.partial(call, name), signature("cupy.fft", name)) for name in _TRANSFORMS}
-    return Namespace("cupy.fft", np.fft, config=SimpleNamespace(clear_plan_cache=lambda: pool._drop_plans()), **own)
+    config = SimpleNamespace(get_plan_cache=lambda: SimpleNamespace(clear=pool._drop_plans))
+    return Namespace("cupy.fft", np.fft, config=config, **own)

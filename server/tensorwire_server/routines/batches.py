@@ -1,9 +1,17 @@
 """Spreads a batch of matrices or signals over the cores."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from threadpoolctl import ThreadpoolController
+
 from .parts import split, together
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def in_parts(xp: Any, function: Callable[..., Any], arrays: Sequence[Any], axes: Sequence[int], work: int) -> None:
@@ -11,5 +19,6 @@ def in_parts(xp: Any, function: Callable[..., Any], arrays: Sequence[Any], axes:
     length, axis = max([(arrays[0].shape[i], i) for i in axes], default=(1, 0))
     if len(parts := split(xp, length, work // length)) == 1:
         function(*arrays)
-    else:
+        return
+    with _blas().limit(limits=1):  # its own threads would fight ours for the cores
         together(lambda part: function(*[x[(slice(None),) * axis + (part,)] for x in arrays]), parts)

@@ -12,8 +12,10 @@ from .batches import in_parts
 from .parts import PART
 from .table import routine
 
-_SMALL = 96
-"""LAPACK gives a matrix with a side up to this one thread, so a batch of them is spread over the cores here."""
+_SMALL = 512
+"""A batch of matrices with sides up to this is spread over the cores. Larger ones are left to LAPACK's threads."""
+_TINY = 16
+"""Threads that find LU or Cholesky factors of smaller matrices than this mostly wait for a lock in OpenBLAS."""
 _LOCKED = 500
 """NumPy keeps Python's lock, and so stalls the server, in a call whose results have at most this many elements."""
 _BRIEF = 1 << 35
@@ -23,7 +25,7 @@ _SINGULAR = "the matrix is singular"
 _DIVERGED = "the iteration did not converge"
 
 
-def _lapack(failure: str = _DIVERGED) -> Callable[[Callable[..., Any]], Callable[..., None]]:
+def _lapack(failure: str = _DIVERGED, least: int = 0) -> Callable[[Callable[..., Any]], Callable[..., None]]:
     """Declares a routine by a function that returns its results. `failure` is what an error of the library means."""
 
     def declare(function: Callable[..., Any]) -> Callable[..., None]:
@@ -35,7 +37,7 @@ def _lapack(failure: str = _DIVERGED) -> Callable[[Callable[..., Any]], Callable
                     to[...] = result
 
             a = operands[0]
-            axes = range(a.ndim - 2 if max(a.shape[-2:]) <= _SMALL else 0)
+            axes = range(a.ndim - 2 if least <= max(a.shape[-2:]) <= _SMALL else 0)
             work = min(4 * a.size, PART // (_LOCKED + 12) * sum([x.size for x in out]))  # each part frees the lock
             try:
                 in_parts(xp, compute, [*operands, *out], axes, work)
@@ -54,7 +56,7 @@ def _finite(xp: Any, a: Any, triangle: Callable[[Any], Any] | None = None) -> An
     return a
 
 
-@_lapack("the matrix is not positive definite")
+@_lapack("the matrix is not positive definite", _TINY)
 def cholesky(xp: Any, a: Any) -> Any:
     return xp.linalg.cholesky(_finite(xp, a, xp.tril))
 
@@ -71,7 +73,7 @@ def _slogdet_by_reflections(a: Any) -> tuple[Any, Any]:
     return (reflections * np.sign(diagonal)).prod(-1), np.log(abs(diagonal)).sum(-1)
 
 
-@_lapack()
+@_lapack(least=_TINY)
 def det(xp: Any, a: Any) -> Any:
     if _would_stall(xp, a):
         sign, logarithm = _slogdet_by_reflections(a)
@@ -79,7 +81,7 @@ def det(xp: Any, a: Any) -> Any:
     return xp.linalg.det(a)
 
 
-@_lapack()
+@_lapack(least=_TINY)
 def slogdet(xp: Any, a: Any) -> Any:
     return _slogdet_by_reflections(a) if _would_stall(xp, a) else xp.linalg.slogdet(a)
 
@@ -89,7 +91,7 @@ def inv(xp: Any, a: Any) -> Any:
     return xp.linalg.inv(a)
 
 
-@_lapack(_SINGULAR)
+@_lapack(_SINGULAR, _TINY)
 def solve(xp: Any, a: Any, b: Any) -> Any:
     return xp.linalg.solve(a, b)
 

@@ -39,5 +39,5 @@ class Arrays:
         """Between steps, CuPy's pool holds only dead temporaries, and the work areas of this thread's FFT plans."""
         if self._pool.total_bytes() > nbytes:
             if self._pool.used_bytes() > nbytes:
-                self._cupy.fft.config.clear_plan_cache()
+                self._cupy.fft.config.get_plan_cache().clear()
             self._pool.free_all_blocks()
