@@ -81,7 +81,7 @@ STATISTICS = [
     "xp.average(cube, (2, 1), u.reshape(10, 7), keepdims=True)",
     "xp.cov(x)", "xp.cov(v)", "xp.cov(v, u, bias=True)", "xp.cov(x[:, :4], rowvar=False, ddof=2)",
     "xp.cov(x, fweights=k, aweights=u)", "xp.cov(x, aweights=u)", "xp.corrcoef(x, u)", "xp.corrcoef(v)",
-    "xp.bincount(k)", "xp.bincount(k, v, 9)", "xp.bincount(k[:0], minlength=2)",
+    "xp.bincount(k)", "xp.bincount(p[0])", "xp.bincount(k, v, 9)", "xp.bincount(k[:0], minlength=2)",
     "xp.histogram(x)", "xp.histogram(n, 7, (-3, 4))", "xp.histogram(n, [-2, 0, 0.5, 3], density=True)",
     "xp.histogram(v, 4, weights=u)", "xp.histogram(x[:0])", "xp.histogram(v[:1], 3)",
     "xp.histogram(u, xp.sort(u)[::9])",

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from ..dtypes import INT64
 from ..ops.counting import repeated
 from ..ops.creation import filled, iota
 from ..ops.elementwise import astype
-from ..ops.indexing import index_add, scatter_set, taken
+from ..ops.indexing import index_add, scatter_set, take
 from ..ops.movement import concat, flip
 from ..ops.scans import cumulative_sum
 from ..ops.sorting import argsort
@@ -48,4 +49,4 @@ def _repeat(gs: Sequence[Value], ys: Sequence[Value], x: Value, counts: Value) -
 
 @routine_rule("bincount")
 def _bincount(gs: Sequence[Value], ys: Sequence[Value], bins: Value, weights: Value) -> Cotangents:
-    return None, taken(gs[0], bins, 0)
+    return None, take(gs[0], astype(bins, dtype=INT64))

@@ -5,14 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from ..buffer import Spec
-from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS, NARROW
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, NARROW
 from ..errors import DTypeError, ShapeError
 from ..layout import normalize_axis
 from ..limits import MAX_TENSOR_BYTES
 from ..trace import Value
 from .creation import full, iota
 from .elementwise import astype, where
-from .indexing import bounded, taken
+from .indexing import taken
 from .library import library
 from .movement import broadcast_to, reshape
 from .reductions import all
@@ -39,7 +39,7 @@ def flatnonzero(x: Value, *, size: Size) -> Value:
 def _whole(x: Value, what: str) -> Value:
     if x.dtype not in INTEGERS and x.dtype != BOOL:
         raise DTypeError(f"{what} must be integers, not {x.dtype}")
-    return astype(x, dtype=INT64)
+    return x
 
 
 @op
@@ -47,11 +47,14 @@ def bincount(x: Value, weights: Value | None = None, *, size: Size) -> Value:
     """How often each integer from 0 up to `size` is in a vector, or the sum of its weights. Any other is an error."""
     if x.ndim != 1 or (weights is not None and weights.shape != x.shape):
         raise ShapeError(f"needs a vector, and any weights in the same shape, not shape {x.shape}")
-    operands = [bounded(_whole(x, "the bins"), 0, size), *([] if weights is None else [astype(weights, dtype=FLOAT64)])]
-    result = Spec(operands[-1].dtype, (size,))
+    operands, result = [_whole(x, "the bins")], Spec(INT64 if weights is None else FLOAT64, (size,))
+    if weights is not None:
+        operands.append(astype(weights, dtype=FLOAT32 if weights.dtype == FLOAT32 else FLOAT64))
+    if x.size and not size:
+        raise ShapeError("there are elements, but no bins for them")
     if not x.size:
         return full(x.trace.lift(0), shape=result.shape, dtype=result.dtype)
-    return library("bincount", operands, [result], work=16 * x.size + 4 * size, scratch=8 * size + 9 * x.size)[0]
+    return library("bincount", operands, [result], work=16 * x.size + 4 * size, scratch=8 * size + 17 * x.size)[0]
 
 
 def repeated(x: Value, counts: Value, size: int) -> Value:
@@ -66,7 +69,7 @@ def repeat(x: Value, repeats: Value, *, size: Size, axis: int | None = None) -> 
     if axis is None:
         x, axis = reshape(x, shape=(x.size,)), 0
     axis = normalize_axis(axis, x.ndim)
-    counts = broadcast_to(_whole(repeats, "the counts"), shape=(x.shape[axis],))
+    counts = broadcast_to(astype(_whole(repeats, "the counts"), dtype=INT64), shape=(x.shape[axis],))
     if size and not counts.size:
         raise ShapeError(f"an empty axis cannot be repeated to a size of {size}")
     if x.ndim == 1 and x.dtype not in NARROW:

@@ -21,7 +21,7 @@ from .reductions import max
 from .table import op
 
 
-def bounded(indices: Value, low: int, size: int) -> Value:
+def _bounded(indices: Value, low: int, size: int) -> Value:
     """The indices as int64. One that is not from `low` up to `size` is a run-time error."""
     if indices.dtype not in INTEGERS:
         raise DTypeError(f"indices must be integers, not {indices.dtype}")
@@ -37,7 +37,7 @@ def bounded(indices: Value, low: int, size: int) -> Value:
 @op
 def check_index(indices: Value, *, size: Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]) -> Value:
     """Indices into an axis of the given size, as int64 counted from its start. One out of range is an error."""
-    indices = bounded(indices, -size, size)
+    indices = _bounded(indices, -size, size)
     return where(indices < 0, indices + size, indices)
 
 
@@ -89,7 +89,7 @@ def _optional(indices: Value, size: int) -> tuple[Value, Value]:
     if indices.dtype not in INTEGERS:
         raise DTypeError(f"indices must be integers, not {indices.dtype}")
     absent = equal(indices, astype(indices.trace.lift(integer_range(indices.dtype)[1]), dtype=indices.dtype))
-    return absent, bounded(where(absent, 0, indices), 0, size)
+    return absent, _bounded(where(absent, 0, indices), 0, size)
 
 
 @op

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorwire_schemas.dtypes import FLOAT64, INT64
-from tensorwire_schemas.errors import ArgumentError
+from tensorwire_schemas.errors import ArgumentError, IndexingError
 
 from .parts import split, together
 from .table import routine
@@ -34,12 +34,17 @@ def flatnonzero(xp: Any, out: Sequence[Any], mask: Any) -> None:
 
 @routine
 def bincount(xp: Any, out: Sequence[Any], bins: Any, weights: Any = None) -> None:
-    """The bins are in range."""
-    if xp is np:  # which spares the pass that NumPy's bincount makes to find their range
-        out[0][...] = 0
-        np.add.at(out[0], bins, 1 if weights is None else weights)
-    else:
-        out[0][...] = xp.bincount(bins, weights, len(out[0]))
+    (totals,) = out
+    for end in map(int, (bins.min(), bins.max())):
+        if not 0 <= end < len(totals):
+            raise IndexingError(f"bin {end} is out of bounds for {len(totals)} bins")
+    if xp is not np:
+        amounts = None if weights is None else weights.astype(FLOAT64)
+        totals[...] = xp.bincount(bins.astype(INT64), amounts, len(totals))
+        return
+    totals[...] = 0
+    for part in split(np, len(bins), 4):  # each is converted in the cache
+        np.add.at(totals, bins[part].astype(INT64, copy=False), 1 if weights is None else weights[part].astype(FLOAT64))
 
 
 @routine
