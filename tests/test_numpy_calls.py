@@ -92,6 +92,8 @@ x.reshape(3, 8, order="F"); x.T.reshape(-1, order="A"); c.transpose(1, 2, 0).rav
 x.flatten("F"); x.transpose(1, 0); x.transpose((0, 1)); x.transpose(None); c.transpose(); x.T.flat[2::5]; list(m.flat)
 m.flat.__setitem__(slice(None, None, 4), 0), m; x.T.flat.__setitem__(k[:3], v[:3]), x
 np.gradient(n, np.arange(6), axis=1)
+np.ravel_multi_index((k, 2, k[0]), (4, 3, 5)); np.gradient(c, w[:3], axis=1); np.minimum.accumulate(x[:1])
+np.inner(x, v); np.vdot(z, x)
 """
 SHAPED_BY_VALUES = """
 np.nonzero(p); np.where(p); p.nonzero(); np.argwhere(p); np.flatnonzero(p); np.compress(p[0], x, 1); np.extract(p, x)
@@ -237,6 +239,12 @@ def test_what_cannot_stay_remote_or_is_wrong_raises_at_the_call(remote, line, ki
         remote(line)
     assert isinstance(caught.value, tw.TensorwireError)
     assert remote.device.stats().round_trips == before
+
+
+@pytest.mark.parametrize("line", ["np.ravel_multi_index((k - 1, k), (4, 4))", "np.unravel_index(k, (3, 1))[0]"])
+def test_indices_outside_the_shape_raise_when_read(remote, line):
+    with pytest.raises(IndexError):
+        remote(line).numpy()
 
 
 def test_bytes(remote):

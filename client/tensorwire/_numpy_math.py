@@ -70,28 +70,33 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> LazyBuffe
     return (dx * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1)  # type: ignore[no-any-return]
 
 
-def _slopes(f: LazyBuffer, spacing: Any, order: int) -> LazyBuffer:
-    """Along the last axis. Inside, the slopes on each side are weighted by the other side's width."""
-    count = f.shape[-1]
+def _slopes(f: LazyBuffer, axis: int, spacing: Any, order: int) -> LazyBuffer:
+    """Inside, the slopes on each side are weighted by the other side's width."""
+
+    def cut(x: LazyBuffer, start: int | None, stop: int | None) -> LazyBuffer:
+        return x[(*[slice(None)] * axis, slice(start, stop))]
+
+    count = f.shape[axis]
     if count <= order:
         raise ShapeError(f"a gradient with edge_order={order} needs more than {order} elements, not {count}")
     if np.shape(spacing) == (count,) and type(spacing) is not LazyBuffer:
         even = np.unique(np.diff(np.asarray(spacing, float)))
         spacing = even[0] if len(even) == 1 else spacing  # then NumPy leaves the middle out, and so a NaN there
+    rises = cut(f, 1, None) - cut(f, None, -1)
     if np.ndim(spacing):
         _, points = together([f, spacing])
         if points.shape != (count,):
             raise ShapeError(f"coordinates of shape {points.shape} do not match an axis of size {count}")
         points = points.astype(float) if points.dtype.kind in "biu" else points
-        widths = points[1:] - points[:-1]
-        steps = (f[..., 1:] - f[..., :-1]) / widths
-        inner = (steps[..., 1:] * widths[:-1] + steps[..., :-1] * widths[1:]) / (widths[1:] + widths[:-1])
+        widths = (points[1:] - points[:-1]).reshape([-1 if i == axis else 1 for i in range(f.ndim)])
+        steps, before, after = rises / widths, cut(widths, None, -1), cut(widths, 1, None)
+        inner = (cut(steps, 1, None) * before + cut(steps, None, -1) * after) / (before + after)
     else:
-        steps, inner = (f[..., 1:] - f[..., :-1]) / spacing, (f[..., 2:] - f[..., :-2]) / (2.0 * spacing)
-    first, last = steps[..., :1], steps[..., -1:]
+        steps, inner = rises / spacing, (cut(f, 2, None) - cut(f, None, -2)) / (2.0 * spacing)
+    first, last = cut(steps, None, 1), cut(steps, -1, None)
     if order == 2:  # a parabola's slope over an interval is the mean of those at its ends
-        first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]
-    return concat([first, inner, last], -1).astype(f.dtype, copy=False)
+        first, last = 2 * first - cut(inner, None, 1), 2 * last - cut(inner, -1, None)
+    return concat([first, inner, last], axis).astype(f.dtype, copy=False)
 
 
 def gradient(f: Operand, /, *spacings: Operand, axis: Axes | None = None, edge_order: int = 1) -> Any:
@@ -103,7 +108,7 @@ def gradient(f: Operand, /, *spacings: Operand, axis: Axes | None = None, edge_o
         spacings = (spacings or (1.0,)) * len(axes)
     if len(spacings) != len(axes) or edge_order not in (1, 2):
         raise ArgumentError("gradient takes one spacing or one for each axis, and an edge_order of 1 or 2")
-    found = [moveaxis(_slopes(moveaxis(x, i, -1), each, edge_order), -1, i) for i, each in zip(axes, spacings)]
+    found = [_slopes(x, i, each, edge_order) for i, each in zip(axes, spacings)]
     return found[0] if len(found) == 1 else tuple(found)
 
 
@@ -138,9 +143,22 @@ def setdiff1d(a: Any, b: Any, assume_unique: bool = False) -> Any:
     return a.ravel()[np.isin(a.ravel(), b, invert=True)] if assume_unique else _members(a, b, True)
 
 
+def _checked(indices: LazyBuffer, size: int) -> LazyBuffer:
+    """Indices that fail, when they are computed, unless they are from 0 to size - 1."""
+    indices = indices.astype(int, casting="same_kind")
+    return _record.apply("check_index", (where(indices < 0, indices - size, indices),), {"size": size})
+
+
 @implements
 def unravel_index(indices: LazyBuffer, /, shape: Axes) -> tuple[LazyBuffer, ...]:
     dims = integers(shape)
-    count, indices = math.prod(dims), indices.astype(int, casting="same_kind")
-    flat = _record.apply("check_index", (where(indices < 0, count, indices),), {"size": count})
+    flat = _checked(indices, math.prod(dims))
     return tuple([flat // math.prod(dims[axis + 1 :]) % size for axis, size in enumerate(dims)])
+
+
+@implements
+def ravel_multi_index(multi_index: Sequence[Any], /, dims: Axes) -> Any:
+    indices, sizes = together(multi_index), integers(dims)
+    if len(indices) != len(sizes):
+        raise ShapeError(f"{len(indices)} indices do not match shape {sizes}")
+    return sum([_checked(x, sizes[axis]) * math.prod(sizes[axis + 1 :]) for axis, x in enumerate(indices)])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,7 @@ from . import _array, _record
 from ._arguments import integer, optional_axes
 from ._dispatch import Function, check_output, find, is_foreign, route, store, unsupported
 from ._elementwise import where as select
-from ._manipulation import broadcast_to, concat, moveaxis, together
+from ._manipulation import broadcast_to, concat, together
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
@@ -102,16 +101,17 @@ def _reduce(
         raise unsupported(f"{name}.reduce with where= or initial=")
     combine, x = _associative(ufunc, "reduce", x, dtype)
     axes = normalize_axes(optional_axes(axis), x.ndim)
-    kept = [size for i, size in enumerate(x.shape) if i not in axes]
-    rows = moveaxis(x, axes, range(len(axes))).reshape(math.prod([x.shape[i] for i in axes]), *kept)
-    if not len(rows):
+    if not all([x.shape[i] for i in axes]):
         if ufunc.identity is None:
             raise ArgumentError(f"{name} has no identity, so it cannot reduce an empty axis")
-        rows = broadcast_to(together([x, np.array(ufunc.identity).astype(x.dtype)])[1], (1, *kept))
-    while (count := len(rows)) > 1:
-        halves = combine(rows[: count // 2], rows[count // 2 : count // 2 * 2])
-        rows = concat([halves, rows[-1:]]) if count % 2 else halves
-    result = rows.reshape([1 if i in axes else size for i, size in enumerate(x.shape)] if keepdims else kept).copy()
+        shape = [1 if i in axes else size for i, size in enumerate(x.shape)]
+        x = broadcast_to(together([x, np.array(ufunc.identity).astype(x.dtype)])[1], shape)
+    for i in axes:
+        while (count := x.shape[i]) > 1:
+            half = count // 2
+            pairs = combine(x.narrow(i, 0, half), x.narrow(i, half, half))
+            x = concat([pairs, x.narrow(i, count - 1, 1)], i) if count % 2 else pairs
+    result = (x if keepdims else x.squeeze(axes)).copy()
     return store(out[0], result) if out else result
 
 
@@ -122,11 +122,11 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, out: 
     if ufunc.__name__ in _SCANS:
         return route(_SCANS[ufunc.__name__])((x, axis, dtype, out and out[0]), {})
     combine, x = _associative(ufunc, "accumulate", x, dtype)
-    rows, reach = moveaxis(x, axis, 0), 1
-    while reach < len(rows):
-        rows, reach = concat([rows[:reach], combine(rows[:-reach], rows[reach:])]), reach * 2
-    result = moveaxis(rows, 0, axis).copy()
-    return store(out[0], result) if out else result
+    reach, count = 1, x.shape[axis]
+    while reach < count:
+        further = combine(x.narrow(axis, 0, count - reach), x.narrow(axis, reach, count - reach))
+        x, reach = concat([x.narrow(axis, 0, reach), further], axis), reach * 2
+    return store(out[0], x) if out else x
 
 
 def _at(ufunc: np.ufunc, x: Any, key: Any, values: Any = None) -> None:
