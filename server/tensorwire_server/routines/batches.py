@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from .parts import split, together
 
@@ -17,7 +17,7 @@ def _blas() -> Any:
 def in_parts(xp: Any, function: Callable[..., Any], arrays: Sequence[Any], axes: Sequence[int], work: int) -> None:
     """Calls `function` on matching parts of the arrays, cut along one of `axes`. `work` counts as elements do."""
     length, axis = max([(arrays[0].shape[i], i) for i in axes], default=(1, 0))
-    if len(parts := split(xp, length, work // length)) == 1:
+    if len(parts := split(xp, length, max(work // length, 1))) == 1:
         function(*arrays)
         return
     with _blas().limit(limits=1):  # its own threads would fight ours for the cores
