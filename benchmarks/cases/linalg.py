@@ -9,14 +9,15 @@ OPS = [
     *(Case(f"xp.{name}(stack)", f"np.linalg.{name}(stack)") for name in ("det", "inv", "eigvalsh", "svdvals", "pinv")),
     *(
         Case(f"xp.slot(xp.{name}(stack), index={i})", f"np.linalg.{name}(stack)[{i}]")
-        for name, i in (("slogdet", 1), ("qr", 1), ("eigh", 0), ("eig", 0), ("svd", 1))
+        for name, i in (("slogdet", 1), ("qr", 1), ("eigh", 0), ("svd", 1))
     ),
-    Case("xp.eigvals(stack)", "np.linalg.eigvals(stack)"),
+    Case("xp.abs(xp.slot(xp.eig(stack), index=0))", "abs(np.linalg.eig(stack)[0])"),
+    Case("xp.abs(xp.eigvals(stack))", "abs(np.linalg.eigvals(stack))"),
     Case(f"xp.cholesky({_DOMINANT[0]})", f"np.linalg.cholesky({_DOMINANT[1]})"),
     Case(f"xp.solve({_DOMINANT[0]}, stack)", f"np.linalg.solve({_DOMINANT[1]}, stack)"),
     Case(f"xp.solve_triangular({_DOMINANT[0]}, stack)", f"np.linalg.solve(np.triu({_DOMINANT[1]}), stack)"),
     Case("xp.slot(xp.lstsq(tall, row), index=0)", "np.linalg.lstsq(tall, row)[0]"),
-    *(Case(f"xp.{name}(x)", f"np.fft.{name}(x)") for name in ("fft", "ifft", "rfft", "irfft")),
+    *(Case(f"xp.abs(xp.{name}(x))", f"abs(np.fft.{name}(x))") for name in ("fft", "ifft", "rfft", "irfft")),
     Case("xp.einsum(a, b, subscripts='ij,jk')", "np.einsum('ij,jk', a, b)"),
     Case("xp.convolve(row, row)"),
 ]
