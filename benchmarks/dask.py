@@ -5,6 +5,7 @@ Large results are persisted, and small ones gathered. All are processes on this 
 """
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ from .servers import cores, tensorwire_host
 from .wide import wanted
 
 _PACE = Pace(rounds=3, turn_seconds=0.1, pause_seconds=0.05, wake=False)
-_QUIET = {"distributed.worker.profile.enabled": False, "logging.distributed": "error"}
+_QUIET = {"distributed.worker.profile.enabled": False}
 _OURS = "threaded", "distributed"
 _NUMPY = "NumPy processes", "NumPy threads"
 
@@ -61,9 +62,10 @@ _TINY = [Work(f"x + 1 on {n} tiny chunks", _light, (4 * n, 4), (4, 4), persisted
 
 @contextlib.contextmanager
 def _cluster(workers: int, threads: int) -> Iterator[Client]:
-    options = {"host": HOST, "dashboard_address": None, "memory_limit": 0, "silence_logs": "error"}
+    options = {"host": HOST, "dashboard_address": None, "memory_limit": 0, "silence_logs": logging.ERROR}
+    status = {"dashboard_address": f"{HOST}:0"}  # its HTTP server starts even without a dashboard
     with (
-        LocalCluster(n_workers=workers, threads_per_worker=threads, **options) as cluster,
+        LocalCluster(n_workers=workers, threads_per_worker=threads, scheduler_kwargs=status, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         client.run(keep_freed_memory)
@@ -74,7 +76,8 @@ def _contender(work: Work, x: da.Array, scheduler: Any, **config: Any) -> Callab
     def persisted(array: da.Array) -> da.Array:
         array = array.persist(scheduler=scheduler)
         if scheduler != "threads":
-            wait(array)
+            with scheduler.as_current():
+                wait(array)
         return array
 
     def call() -> Any:
@@ -106,8 +109,8 @@ def run(device: str) -> Iterator[Row]:
         )
         stack.enter_context(mock.patch.dict(os.environ, TENSORWIRE_SERVERS=urls, TENSORWIRE_TOKEN=token))
         devices = [*map(stack.enter_context, twd.connect())]
-        stack.enter_context(dask.config.set(_QUIET, num_workers=2 * len(devices)))
-        shapes = (1, 2 * len(devices)), (cores(), 1), (1, cores())
+        stack.enter_context(dask.config.set(_QUIET, num_workers=4 * len(devices)))
+        shapes = (1, 4 * len(devices)), (cores(), 1), (1, cores())
         ours, *peers = [stack.enter_context(_cluster(*shape)) for shape in shapes]
         for work in [work for work in _WORK if wanted(work.name)]:
             times = _times(work, devices, ours, peers)

@@ -10,11 +10,11 @@ except ModuleNotFoundError as missing:
         f'tensorwire.dask needs {missing.name}. Install the extra: pip install "tensorwire[dask]"', name=missing.name
     ) from None
 
-from ._arrays import create, locate, spread
+from ._arrays import create, locate, spread, to_host
 from ._chunks import Chunk
 from ._graphs import install
 from ._servers import connect
 
-__all__ = ["Chunk", "connect", "create", "locate", "spread"]
+__all__ = ["Chunk", "connect", "create", "locate", "spread", "to_host"]
 
 install()

@@ -141,6 +141,11 @@ def create(
     return _at_sites(made, ArraySliceDep(chunks), "create", chunks, dtype, servers)
 
 
+def to_host(x: da.Array) -> da.Array:
+    """The same array with NumPy chunks, each downloaded by the task that needs it: for `da.store`, or for SciPy."""
+    return x.map_blocks(_tasks.downloaded, token="download", meta=np.empty((0,) * x.ndim, x.dtype))  # type: ignore[no-any-return,no-untyped-call]
+
+
 def _url(block: Any) -> Any:
     return np.full((1,) * block.ndim, getattr(block.device, "url", None), object)
 

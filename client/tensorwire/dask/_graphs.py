@@ -10,7 +10,6 @@ from dask.array.optimization import optimize as dask_optimize
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-from .._array import LazyBuffer
 from . import _tasks
 from ._chunks import Chunk, Site
 
@@ -47,16 +46,12 @@ def _may_be_remote(node: Any) -> bool:
     return isinstance(_value(node), Chunk | Site | TaskRef) or (type(node) is Task and type(node.func) is _Placed)
 
 
-def _downloaded(block: Any) -> Any:
-    return _tasks.mapped(lambda x: x.numpy() if isinstance(x, LazyBuffer | Chunk) else x, block)
-
-
 def _prepared(name: Any, layer: Mapping[Any, Any]) -> dict[Any, Any]:
     """The layer that ends a `compute` gets a download before each chunk, so results do not pile up on the servers."""
     nodes = {key: _Input(key, _value(x)) if isinstance(_value(x), Chunk | Site) else x for key, x in layer.items()}
     if str(name).startswith("finalize") and isinstance(last := nodes.get(name), Task):
         keys = {key: (f"download-{key[0]}", *key[1:]) for key in last.dependencies if isinstance(key, tuple)}
-        nodes |= {new: Task(new, _downloaded, TaskRef(old)) for old, new in keys.items()}
+        nodes |= {new: Task(new, _tasks.downloaded, TaskRef(old)) for old, new in keys.items()}
         nodes[name] = last.substitute(keys)
     return nodes
 

@@ -20,7 +20,6 @@ from tensorwire_schemas.errors import ArgumentError, SessionError, TensorwireErr
 from .. import _device
 from .._array import LazyBuffer
 from .._device import Device
-from .._link import Link
 
 VARIABLE = "TENSORWIRE_SERVERS"
 
@@ -74,7 +73,7 @@ class Server:
         self.worked = time.monotonic()
         self._dropped: deque[str] = deque()
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._control: Link | None = None
+        self._control: Device | None = None
         self._opening = threading.Lock()
         threading.Thread(target=self._keep, name="tensorwire chunks", daemon=True).start()
 
@@ -82,24 +81,24 @@ class Server:
     def usable(self) -> bool:
         return self.link.ended is None and self.link.channel.lost is None
 
-    def control(self) -> Link:
-        """A second session, whose requests about handles wait for no task."""
+    def control(self) -> Device:
+        """A second session, whose requests about handles and offers wait for no task."""
         with self._opening:
             if self._control is None:
                 control = self.link.sibling()
                 if control.welcome.server != self.address.identity:
                     control.close()
                     raise SessionError(f"the server at {self.address.url} has restarted, and its chunks are gone")
-                self._control = control
+                self._control = Device(self.device.url, self.device.name, control)
             return self._control
 
     def ask(self, **fields: Iterable[Any]) -> Any:
         """A `handles` request."""
-        return self.control().ask({"type": "handles", **{name: tuple(each) for name, each in fields.items()}})
+        return self.control()._link.ask({"type": "handles", **{name: tuple(each) for name, each in fields.items()}})
 
     def duplicate(self, key: str, release: Iterable[str] = ()) -> str:
         """Another REST handle of the same tensor."""
-        link = self.control()
+        link = self.control()._link
         handle = link.new_handle()
         with link.turn():
             link.freed.append(handle)  # at the end of the same request

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorwire_schemas.errors import ArgumentError, OutOfMemoryError, TensorwireError
 
-from .._array import LazyBuffer, realize
+from .._array import LazyBuffer
+from .._device import Device
+from .._host import ImplicitDownloadWarning
 from .._moving import moved
 from .._record import Cell
 from . import _chunks
@@ -53,6 +56,10 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     return getattr(tree, "_make", type(tree))(new)
 
 
+def downloaded(block: Any) -> Any:
+    return mapped(lambda x: x.numpy() if isinstance(x, LazyBuffer | _chunks.Chunk) else x, block)
+
+
 def _remote(tree: Any) -> list[Chunk | Site]:
     return [*{id(x): x for x in _leaves(tree) if isinstance(x, _chunks.Chunk | _chunks.Site)}.values()]
 
@@ -70,17 +77,26 @@ def _choose(inputs: Sequence[Chunk | Site]) -> Server:
     return next(x for x in inputs if x.address.identity == identity).server()
 
 
-def _opened(chunks: Sequence[Chunk], server: Server) -> list[LazyBuffer]:
+def _opened(chunks: Sequence[Chunk], device: Device, release: Sequence[str] = ()) -> list[LazyBuffer]:
     """Arrays in a session with the chunks' own server. Keep the chunks until it has answered a later request."""
-    arrays, hold, link = [], [], server.link
+    arrays, hold, link = [], [], device._link
     for chunk in chunks:
-        if (cell := chunk.cell) is None or cell.device is not server.device:
-            cell = Cell(server.device, link.new_handle(), chunk.view.base)
+        if (cell := chunk.cell) is None or cell.device is not device:
+            cell = Cell(device, link.new_handle(), chunk.view.base)
             hold.append((cell.handle, chunk.rest_handle()))
         arrays.append(LazyBuffer(cell, chunk.view.spec, chunk.view.layout, frozen=True))
-    if (release := server.dropped()) or hold or link.freed:  # what Dask has let go makes room first
+    if release or hold or link.freed:  # what Dask has let go makes room first
         link.tell({"type": "handles", "hold": tuple(hold), "release": release})
     return arrays
+
+
+def _moved(chunks: Sequence[Chunk], source: Server, server: Server) -> list[LazyBuffer]:
+    """Chunks with REST handles are finished, so they need not wait for the tasks that their server has since begun."""
+    if not all([chunk.key for chunk in chunks]):
+        return moved(_opened(chunks, source.device), server.device)
+    copies = moved(_opened(chunks, source.control()), server.device)
+    source.ask()  # which lets go of them there
+    return copies
 
 
 def _brought(chunks: Sequence[Chunk], server: Server) -> list[LazyBuffer]:
@@ -93,9 +109,9 @@ def _brought(chunks: Sequence[Chunk], server: Server) -> list[LazyBuffer]:
             else:
                 found[chunk.name] = copy
         server.trim_copies(server.link.welcome.memory_limit // _COPIES_SHARE - sum([x.nbytes for x in chunks]))
-        _opened((), server)
+        _opened((), server.device, server.dropped())
         for source, group in missing.items():
-            for chunk, copy in zip(group, moved(_opened(group, source), server.device)):
+            for chunk, copy in zip(group, _moved(group, source, server)):
                 found[chunk.name] = LazyBuffer(copy._cell, copy._spec, frozen=True)
                 chunk.copied_to.add(server)
         server.copies.update(found)
@@ -106,7 +122,7 @@ def _brought(chunks: Sequence[Chunk], server: Server) -> list[LazyBuffer]:
 def _bound(args: Sequence[Any], inputs: Sequence[Chunk | Site], server: Server, copies: dict[int, Any]) -> Any:
     """The arguments, with arrays for chunks and the device for sites."""
     here = [x for x in inputs if isinstance(x, _chunks.Chunk) and id(x) not in copies]
-    values = copies | dict(zip(map(id, here), _opened(here, server)))
+    values = copies | dict(zip(map(id, here), _opened(here, server.device, server.dropped())))
     values |= {id(x): server.device for x in inputs if isinstance(x, _chunks.Site)}
     return mapped(lambda x: values.get(id(x), x), args)
 
@@ -128,26 +144,20 @@ def _wrapped(result: Any, server: Server, made: list[tuple[Chunk, Cell]]) -> Any
 
 
 def _send(made: list[tuple[Chunk, Cell]], server: Server, wait: bool) -> None:
-    """A worker's results get REST handles in the same round trip, as it may have to pickle them while a task runs."""
-    chunks = [chunk for chunk, _ in made]
+    """Results that are waited for get REST handles in the same round trip. On a worker, they get nothing else."""
+    chunks, worker = [chunk for chunk, _ in made], on_worker()
+    for chunk, cell in () if worker else made:
+        chunk.settle(server, cell)
 
     def lease() -> dict[str, Any]:
         handles = tuple([cell.handle for _, cell in made])
-        made.clear()  # the same request then frees the session's handles
+        made.clear()  # the same request then frees the session's handles that no chunk has
         return {"type": "handles", "lease": handles}
 
-    if on_worker():
-        for chunk, key in zip(chunks, server.link.ask_after_tape(lease)[0]):
-            chunk.settle(server, key)
-        return
-    for chunk, cell in made:
-        chunk.settle(server, cell)
-    if wait and made:
-        realize(*[LazyBuffer(cell, cell.spec) for _, cell in made])
-    elif wait:
-        server.link.ask_after_tape(lease)
-    else:
-        server.link.flush()
+    if not (wait or worker):
+        return server.link.flush()
+    for chunk, key in zip(chunks, server.link.ask_after_tape(lease)[0]):
+        chunk.settle(server, key)
 
 
 def _attempt(
@@ -161,7 +171,7 @@ def _attempt(
     made: list[tuple[Chunk, Cell]] = []
     with server.link.turn():
         try:
-            _running.server = server
+            _running.server, taken = server, server.device._implicit_bytes
             result = _wrapped(function(*_bound(args, inputs, server, copies)), server, made)
         except Exception:
             with contextlib.suppress(TensorwireError):
@@ -169,7 +179,11 @@ def _attempt(
             raise
         finally:
             _running.server = None
+        taken = server.device._implicit_bytes - taken
         _send(made, server, wait)
+    if taken:
+        message = f"a task downloaded {taken:,} bytes from {server.device}; if you mean it, use tensorwire.dask.to_host"
+        warnings.warn(message, ImplicitDownloadWarning, stacklevel=1)
     return result
 
 
