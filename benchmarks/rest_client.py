@@ -17,13 +17,16 @@ _IDLE_SECONDS = 3  # the server closes a connection that has been idle for a lit
 
 
 def to_document(array: np.ndarray, kind: str) -> dict[str, Any]:
-    data = array.ravel().tolist() if kind == JSON else array.tobytes()
+    flat = array.ravel()
+    listed = np.stack([flat.real, flat.imag], 1) if array.dtype.kind == "c" else flat
+    data = listed.tolist() if kind == JSON else array.tobytes()
     return {"dtype": array.dtype.name, "shape": array.shape, "data": data}
 
 
 def to_array(document: dict[str, Any]) -> np.ndarray:
     read = np.frombuffer if isinstance(document["data"], bytes) else np.array
-    return read(document["data"], document["dtype"]).reshape(document["shape"])
+    parts = np.empty(0, document["dtype"]).real.dtype
+    return read(document["data"], parts).view(document["dtype"]).reshape(document["shape"])
 
 
 class Rest:

@@ -7,6 +7,7 @@ array([19., 39.])
 """
 
 # ruff: noqa: I001, RUF022
+import typing as _typing
 from math import e, inf, nan, pi
 
 from tensorwire_schemas import __version__, dtypes as _dtypes
@@ -80,8 +81,16 @@ float32 = _dtypes.FLOAT32
 float64 = _dtypes.FLOAT64
 complex64 = _dtypes.COMPLEX64
 complex128 = _dtypes.COMPLEX128
-bfloat16 = _dtypes.BFLOAT16
-float8_e4m3fn = _dtypes.FLOAT8
+bfloat16: _dtypes.DType
+float8_e4m3fn: _dtypes.DType
+
+if not _typing.TYPE_CHECKING:  # which would then take any name for a dtype
+
+    def __getattr__(name):
+        if name not in _dtypes.LATE.values():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _dtypes.as_dtype(name)
+
 
 newaxis = None
 concatenate = concat

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
-from tensorwire_schemas.dtypes import FLOATS, NAMES, Array, DType, as_dtype
+from tensorwire_schemas.dtypes import FLOATS, NAMES, Array, DType, as_dtype, float_info
 from tensorwire_schemas.errors import (
     ArgumentError,
     DTypeError,
@@ -28,8 +27,6 @@ from ._host import unwrapped
 from ._tracers import concrete
 
 Axes: TypeAlias = int | Sequence[int]
-
-_LARGEST = {dtype: float(ml_dtypes.finfo(dtype).max) for dtype in FLOATS}  # type: ignore[no-untyped-call]
 
 
 def integer(value: object) -> int:
@@ -126,7 +123,8 @@ def exact(value: Any, dtype: DType) -> Any:
     if not isinstance(number, int | float | complex):
         raise DTypeError(f"expected a number, not {quoted(value)}")
     if dtype.kind not in "iub":
-        if dtype in FLOATS and not isinstance(number, complex) and _LARGEST[dtype] * 1.001 < abs(number) < math.inf:
+        real = dtype in FLOATS and not isinstance(number, complex)
+        if real and float(float_info(dtype).max) * 1.001 < abs(number) < math.inf:
             raise RangeError(f"{quoted(number)} does not fit {dtype}")
         return float(number) if isinstance(number, int) else number
     if dtype.kind == "b" and number not in (0, 1):

@@ -4,7 +4,6 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensorwire_schemas.dtypes import (
@@ -13,11 +12,13 @@ from tensorwire_schemas.dtypes import (
     FLOAT16,
     FLOATS,
     INTEGERS,
+    LATE,
     NARROW,
     PARTS,
     SIGNED,
     UNSIGNED,
     DType,
+    float_info,
     integer_range,
     promote,
 )
@@ -32,7 +33,6 @@ _KINDS = {
     "integral": INTEGERS,
     "real floating": FLOATS,
     "complex floating": COMPLEX,
-    "numeric": INTEGERS | FLOATS | COMPLEX,
 }
 
 
@@ -74,7 +74,7 @@ def _dtype_of(x: object) -> DType:
 
 @functools.cache
 def _float_info(dtype: DType) -> FloatInfo:
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    info = float_info(dtype)
     fields = list(FloatInfo.__annotations__.items())[1:]
     return FloatInfo(dtype, *[kind(getattr(info, name)) for name, kind in fields])
 
@@ -97,13 +97,14 @@ def iinfo(type: Any, /) -> IntegerInfo:
 
 def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether a dtype is of a kind: a dtype, a name such as "integral" or "real floating", or a tuple of those."""
+    kind = ("integral", "real floating", "complex floating") if type(kind) is str and kind == "numeric" else kind
     if isinstance(kind, tuple):
         return any([isdtype(dtype, each) for each in kind])
     if isinstance(kind, str) and kind not in _KINDS:
-        raise ArgumentError(f"{quoted(kind)} is not a kind of dtype; use one of {', '.join(map(repr, _KINDS))}")
+        raise ArgumentError(f"{quoted(kind)} is not a kind of dtype; use 'numeric', {', '.join(map(repr, _KINDS))}")
     # Libraries also ask about the dtypes of host arrays, such as labels that are strings.
     asked = dtype.newbyteorder("=") if isinstance(dtype, np.dtype) and not dtype.isnative else dtype
-    asked = asked if isinstance(asked, np.dtype) else numpy_dtype(asked)
+    asked = asked if isinstance(asked, np.dtype) and asked.name not in LATE.values() else numpy_dtype(asked)
     return asked in _KINDS[kind] if isinstance(kind, str) else asked == numpy_dtype(kind)
 
 

@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tensorwire_schemas.dtypes import COMPLEX, FLOATS
+from tensorwire_schemas.dtypes import COMPLEX, FLOATS, INEXACT
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 
 from . import _creation, _manipulation, _record, _trees
 from ._arguments import Axes, integers
 from ._array import LazyBuffer
 from ._tracing import is_host_array
-from ._watching import INEXACT, Entry, Watch, unwatched
+from ._watching import Entry, Watch, unwatched
 
 
 class _Params(dict[str, Any]):

@@ -64,7 +64,7 @@ def save_safetensors(
     names = sorted(values, key=lambda name: -values[name].dtype.itemsize)  # which aligns them all
     specs = {name: Spec(as_dtype(values[name].dtype), values[name].shape) for name in names}
     for name, spec in specs.items():
-        if spec.dtype not in CODES:
+        if spec.dtype.name not in CODES:
             raise DTypeError(f"safetensors has no {spec.dtype}, which {quoted(name)} is")
     header, total = make_header(specs, dict(metadata)), sum([spec.nbytes for spec in specs.values()])
     with _replacing(Path(path).resolve()) as file, _progress.whole(Path(path).name, total) as meter:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorwire_schemas.dtypes import COMPLEX, FLOATS
+from tensorwire_schemas.dtypes import COMPLEX, INEXACT
 from tensorwire_schemas.errors import TracingError, UnsupportedError
 from tensorwire_schemas.ops import Signature
 
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from ._array import LazyBuffer
     from ._device import Device
     from ._record import Cell
-
-INEXACT = FLOATS | COMPLEX
 
 WATCHES: list[Watch] = []
 """Those of all threads, outermost first. While it is empty, nothing else need be asked."""

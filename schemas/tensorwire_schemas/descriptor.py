@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from .dtypes import BFLOAT16, FLOAT8, NAMES, DType, as_dtype
+from .dtypes import NAMES, DType, as_dtype
 from .errors import DescriptorError, DTypeError, LimitError, quoted
 from .layout import Layout, Shape, checked_size, row_major
 
@@ -53,9 +53,10 @@ class DataTypeCode(IntEnum):
 
 
 _CODES = {"i": DataTypeCode.Int, "u": DataTypeCode.UInt, "f": DataTypeCode.Float, "c": DataTypeCode.Complex}
-_CODES |= {"b": DataTypeCode.Bool, BFLOAT16.name: DataTypeCode.BFloat, FLOAT8.name: DataTypeCode.Float8E4M3Fn}
-_SCALARS = {(_CODES.get(name) or _CODES[dtype.kind], dtype.itemsize * 8): dtype for dtype, name in NAMES.items()}
-_BY_DTYPE = {dtype: key for key, dtype in _SCALARS.items()}
+_CODES |= {"b": DataTypeCode.Bool}
+_SCALARS = {(_CODES[each.kind], each.itemsize * 8): name for each, name in NAMES.items() if each.isbuiltin == 1}
+_SCALARS |= {(DataTypeCode.BFloat, 16): "bfloat16", (DataTypeCode.Float8E4M3Fn, 8): "float8_e4m3fn"}
+_BY_NAME = {name: key for key, name in _SCALARS.items()}
 
 
 @dataclass(frozen=True)
@@ -87,25 +88,26 @@ class DataType:
             return dtype
         base, shape = dtype.subdtype if isinstance(dtype, np.dtype) and dtype.subdtype else (dtype, ())
         try:
-            return cls(*_BY_DTYPE[as_dtype(base)], checked_size(shape, 1))
+            return cls(*_BY_NAME[NAMES[as_dtype(base)]], checked_size(shape, 1))
         except DTypeError as error:
             raise InvalidDataType(error.detail) from None
 
     @property
     def dtype(self) -> DType:
         """NumPy's. Several lanes make a subarray dtype, which adds an axis to an array."""
-        scalar = _SCALARS.get((self.code, self.bits))
-        if scalar is None or not 0 < self.lanes < 1 << 16:
+        name = _SCALARS.get((self.code, self.bits))
+        if name is None or not 0 < self.lanes < 1 << 16:
             raise InvalidDataType(f"{self} is not 1 to 65535 lanes of a supported dtype")
-        return scalar if self.lanes == 1 else np.dtype((scalar, (self.lanes,)))
+        return as_dtype(name) if self.lanes == 1 else np.dtype((as_dtype(name), (self.lanes,)))
 
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
 
-for _name in ("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64", "bool"):
+for _name in ("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f16", "f32", "f64", "bool"):
     setattr(DataType, _name.upper(), DataType.of(_name))
+DataType.BF16 = DataType(DataTypeCode.BFloat, 16)
 
 
 class DeviceKind(IntEnum):

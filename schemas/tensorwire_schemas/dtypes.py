@@ -1,11 +1,14 @@
-"""The dtypes that tensorwire carries, and NumPy 2's promotion rules for them."""
+"""The dtypes that tensorwire carries, and NumPy 2's promotion rules for them.
+
+Importing ml_dtypes takes longer than all the rest of the client, so `BFLOAT16` and `FLOAT8` are loaded when they are
+first asked for, and only then join `NAMES` and the sets of floats. No module may keep a copy of those.
+"""
 
 import functools
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from pydantic import PlainValidator, WithJsonSchema
 
@@ -23,8 +26,8 @@ UINT8: DType = np.dtype("uint8")
 UINT16: DType = np.dtype("uint16")
 UINT32: DType = np.dtype("uint32")
 UINT64: DType = np.dtype("uint64")
-FLOAT8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT8: DType
+BFLOAT16: DType
 FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
@@ -34,43 +37,80 @@ COMPLEX128: DType = np.dtype("complex128")
 SIGNED = frozenset({INT8, INT16, INT32, INT64})
 UNSIGNED = frozenset({UINT8, UINT16, UINT32, UINT64})
 INTEGERS = SIGNED | UNSIGNED
-NARROW = frozenset({FLOAT8, BFLOAT16, FLOAT16})
+NARROW = {FLOAT16}
 """Floats that are computed in float32 and rounded after each op."""
 FLOATS = NARROW | {FLOAT32, FLOAT64}
 COMPLEX = frozenset({COMPLEX64, COMPLEX128})
+INEXACT = FLOATS | COMPLEX
+ORDERED = FLOATS | INTEGERS
+"""The real numbers."""
 PARTS = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
 """The dtype of a complex dtype's real and imaginary parts."""
 
 NAMES: dict[DType, str] = {dtype: dtype.name for dtype in (BOOL, *INTEGERS, *FLOATS, *COMPLEX)}
 
-_SHORT = {"bf16": BFLOAT16, "f8e4m3": FLOAT8} | {
-    f"{dtype.kind}{dtype.itemsize * 8}": dtype for dtype in NAMES if dtype.kind in "iufc"
-}
-_BY_NAME = _SHORT | {name: dtype for dtype, name in NAMES.items()}
+LATE = {"BFLOAT16": "bfloat16", "FLOAT8": "float8_e4m3fn"}
+"""The dtypes that come from ml_dtypes."""
+
+_SPELLINGS = (
+    {name: name for name in (*NAMES.values(), *LATE.values())}
+    | {f"{dtype.kind}{dtype.itemsize * 8}": name for dtype, name in NAMES.items() if dtype.kind in "iufc"}
+    | {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn"}
+)
 _ALIASES = (
-    {"half": FLOAT16, "single": FLOAT32, "float": FLOAT64, "double": FLOAT64, "int": INT64, "long": INT64}
-    | {"complex": COMPLEX128, "boolean": BOOL, "bool_": BOOL, "fp16": FLOAT16, "fp32": FLOAT32, "fp64": FLOAT64}
-    | {"f8_e4m3": FLOAT8}
-    | {dtype.str: dtype for dtype in NAMES if dtype not in (BFLOAT16, FLOAT8)}
-    | {code: np.dtype(code) for code in ("i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4")}
-    | _BY_NAME
+    {"half": "float16", "single": "float32", "float": "float64", "double": "float64", "int": "int64", "long": "int64"}
+    | {"complex": "complex128", "boolean": "bool", "bool_": "bool", "f8_e4m3": "float8_e4m3fn"}
+    | {f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)}
+    | {dtype.str: name for dtype, name in NAMES.items()}
+    | {code: np.dtype(code).name for code in ("i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4")}
+    | _SPELLINGS
 )
 """Other libraries' names, in lower case. NumPy's "f8" is left out, as "i8" and "u8" count bits here."""
 _LIBRARY = re.compile(r"^(np|numpy|jnp|torch|tf|tw)\.")
+_BY_NAME = {name: dtype for dtype, name in NAMES.items()}
+
+
+@functools.cache
+def _late(name: str) -> DType:
+    import ml_dtypes
+
+    dtype: DType = np.dtype(getattr(ml_dtypes, name))
+    for kind in (NARROW, FLOATS, INEXACT, ORDERED):
+        kind.add(dtype)
+    NAMES[dtype] = name
+    return dtype
+
+
+def __getattr__(name: str) -> DType:
+    if name not in LATE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _late(LATE[name])
 
 
 def as_dtype(value: object) -> DType:
     """The dtype for a NumPy dtype or type, or for a name such as "float32" or "f32" (short names count bits)."""
-    try:
-        if isinstance(value, str):
-            dtype = _BY_NAME[value] if value in _BY_NAME else _ALIASES[_LIBRARY.sub("", value[:40].lower())]
-        else:
+    name = None
+    if isinstance(value, str):
+        name = _SPELLINGS.get(value) or _ALIASES.get(_LIBRARY.sub("", value[:40].lower()))
+    elif value is not None:
+        try:
             dtype = np.dtype(value).newbyteorder("=")  # type: ignore[call-overload]
-    except (KeyError, TypeError, ValueError):
-        dtype = None
-    if value is None or dtype not in NAMES:
-        raise DTypeError(f"{quoted(value)} is not a supported dtype; use one of {', '.join(sorted(NAMES.values()))}")
-    return _BY_NAME[NAMES[dtype]]
+            name = NAMES.get(dtype) or (dtype.name if dtype.name in LATE.values() else None)
+        except (TypeError, ValueError):
+            pass
+    if name is None:
+        names = ", ".join(sorted({*_SPELLINGS.values()}))
+        raise DTypeError(f"{quoted(value)} is not a supported dtype; use one of {names}")
+    return _BY_NAME[name] if name in _BY_NAME else _late(name)
+
+
+def float_info(dtype: DType) -> Any:
+    """`numpy.finfo`, for the narrow floats too."""
+    if dtype.name not in LATE.values():
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def _named_dtype(name: object) -> DType:
@@ -80,7 +120,9 @@ def _named_dtype(name: object) -> DType:
         raise ValueError(error.detail) from None
 
 
-DTypeName = Annotated[DType, PlainValidator(_named_dtype), WithJsonSchema({"type": "string", "enum": sorted(_BY_NAME)})]
+DTypeName = Annotated[
+    DType, PlainValidator(_named_dtype), WithJsonSchema({"type": "string", "enum": sorted(_SPELLINGS)})
+]
 """A dtype in a pydantic model, written as its name."""
 
 
@@ -105,7 +147,7 @@ def _from_numpy(dtype: DType, operands: Iterable[Operand]) -> DType:
         return dtype
     if len(narrow) == 1:
         return next(iter(narrow))
-    return FLOAT32 if FLOAT16 in narrow else BFLOAT16
+    return FLOAT32 if FLOAT16 in narrow else _late("bfloat16")
 
 
 def promote(*operands: Operand) -> DType:

@@ -18,7 +18,7 @@ from .descriptor import (
     TensorDevice,
     TensorError,
 )
-from .dtypes import BFLOAT16, FLOAT8, FLOAT16, UINT8, UINT16, Array, DType, as_dtype
+from .dtypes import LATE, UINT8, UINT16, Array, DType, as_dtype
 from .enums import Ownership
 from .errors import RangeError
 from .layout import Layout
@@ -77,7 +77,7 @@ class _HostTensor:
     def to_owned_copy(self) -> "TensorBuffer":
         """Copies the whole allocation, and keeps the descriptor. The copy is stored as its dtype where that can be."""
         copy = TensorBuffer(np.frombuffer(self._bytes, UINT8).copy(), self._descriptor)
-        kind = UINT16 if self._descriptor.dtype in (FLOAT16, BFLOAT16) else self._descriptor.dtype
+        kind = UINT16 if self._descriptor.dtype.name in ("float16", "bfloat16") else self._descriptor.dtype
         copy._stored = kind if kind in _STORED and len(self._bytes) % kind.itemsize == 0 else UINT8
         return copy
 
@@ -94,7 +94,7 @@ class _HostTensor:
 
     def as_memoryview(self) -> memoryview:
         """The elements under the buffer protocol, uncopied. From Python 3.12, `memoryview(x)` does the same."""
-        if self._descriptor.dtype.base in (BFLOAT16, FLOAT8):
+        if self._descriptor.dtype.base.name in LATE.values():
             raise InvalidDataType(f"the buffer protocol has no {self._descriptor.dtype}; use DLPack or NumPy")
         return self.numpy().data
 

@@ -7,17 +7,17 @@ from typing import NamedTuple
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 
 from .buffer import Spec
-from .dtypes import BFLOAT16, BOOL, FLOAT8, NAMES
+from .dtypes import NAMES
 from .errors import DescriptorError, DTypeError, LimitError, MessageError, explain, quoted
 
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
-CODES = {BOOL: "BOOL", BFLOAT16: "BF16", FLOAT8: "F8_E4M3"} | {
-    dtype: f"{dtype.kind.upper()}{dtype.itemsize * 8}"
+CODES = {"bool": "BOOL", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3"} | {
+    dtype.name: f"{dtype.kind.upper()}{dtype.itemsize * 8}"
     for dtype in NAMES
-    if dtype.kind in "iufc" and dtype.itemsize <= 8
+    if dtype.kind in "iufc" and dtype.itemsize <= 8 and dtype.isbuiltin == 1
 }
-_DTYPES = {code: dtype for dtype, code in CODES.items()}
+_DTYPES = {code: name for name, code in CODES.items()}
 
 
 class _Entry(BaseModel):
@@ -68,7 +68,7 @@ def locate_tensors(document: Mapping[str, object], data_start: int, file_size: i
     for name, entry in entries.items():
         if entry.dtype not in _DTYPES:
             raise DTypeError(f"tensor {quoted(name)} has the unsupported dtype {quoted(entry.dtype)}")
-        spec = Spec(_DTYPES[entry.dtype], entry.shape)
+        spec = Spec(as_dtype(_DTYPES[entry.dtype]), entry.shape)
         start, end = (data_start + offset for offset in entry.data_offsets)
         if end - start != spec.nbytes:
             raise DescriptorError(f"tensor {quoted(name)} needs {spec.nbytes} bytes, but is given {end - start}")
@@ -84,7 +84,7 @@ def make_header(specs: Mapping[str, Spec], metadata: Mapping[str, str]) -> bytes
     end = 0
     for name, spec in specs.items():
         start, end = end, end + spec.nbytes
-        document[name] = {"dtype": CODES[spec.dtype], "shape": spec.shape, "data_offsets": (start, end)}
+        document[name] = {"dtype": CODES[spec.dtype.name], "shape": spec.shape, "data_offsets": (start, end)}
     text = json.dumps(document).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > _MAX_HEADER_BYTES:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from ..dtypes import INEXACT
 from ..errors import UnsupportedError
 from ..ops.creation import filled
 from ..trace import Value
 from .places import added_through_take, added_through_view, region
-from .table import INEXACT, PRIMITIVE_RULES, ROUTINE_RULES, Cotangents, fitted
+from .table import PRIMITIVE_RULES, ROUTINE_RULES, Cotangents, fitted
 
 _ONTO = {"view": added_through_view, "take": added_through_take}
 """Rules that add to the first input's cotangent where it lies, as they may touch little of it."""

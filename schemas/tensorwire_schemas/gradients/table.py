@@ -8,7 +8,7 @@ effect. It need not sum over the axes that were broadcast, or convert to the inp
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
-from ..dtypes import COMPLEX, FLOATS
+from ..dtypes import COMPLEX
 from ..ops.elementwise import astype, equal, where
 from ..ops.movement import broadcast_to, reshape
 from ..ops.reductions import sum
@@ -16,8 +16,6 @@ from ..trace import OPERATORS, Value
 
 Cotangents: TypeAlias = Sequence[Value | None]
 Rule = TypeVar("Rule", bound=Callable[..., Cotangents])
-
-INEXACT = FLOATS | COMPLEX
 
 PRIMITIVE_RULES: dict[str, Callable[..., Cotangents]] = {}
 OP_RULES: dict[str, Callable[..., Cotangents]] = {}

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from ..dtypes import INEXACT
 from ..errors import ArgumentError, DTypeError, LimitError, ShapeError
 from ..gradients.backward import added, cotangent
-from ..gradients.table import INEXACT, OP_RULES
+from ..gradients.table import OP_RULES
 from ..graft import apart
 from ..limits import MAX_GRADIENT_ORDER
 from ..trace import Value

@@ -8,8 +8,6 @@ the uint64 pair (key, position). Whoever draws n elements adds n to the position
 import math
 from typing import Any, Literal
 
-import ml_dtypes
-
 from ..dtypes import (
     BOOL,
     FLOAT32,
@@ -22,6 +20,7 @@ from ..dtypes import (
     UINT64,
     DType,
     DTypeName,
+    float_info,
     integer_range,
 )
 from ..errors import DTypeError
@@ -107,7 +106,7 @@ def _fraction(bits: Value, digits: int, centered: bool = False) -> Value:
 def _digits(dtype: DType) -> int:
     if dtype not in FLOATS:
         raise DTypeError(f"draws real floats, not {dtype}")
-    return int(ml_dtypes.finfo(dtype).nmant) + 1  # type: ignore[no-untyped-call]
+    return int(float_info(dtype).nmant) + 1
 
 
 @op

@@ -30,7 +30,7 @@ from .movement import Axes, expand_dims, reshape
 from .pieces import part
 from .table import op
 
-_WIDER = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128} | dict.fromkeys(NARROW, FLOAT32)
+_WIDER = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
 _IDENTITY = {"add": 0, "multiply": 1}
 
 
@@ -54,7 +54,9 @@ def _accumulate(combine: str, x: Value, axis: Axes | None, keepdims: bool) -> Va
         parts = x.memory().view(Layout.contiguous((*x.shape, 2)), FLOAT32 if x.dtype == COMPLEX64 else FLOAT64)
         sums = _accumulate(combine, parts, normalize_axes(axis, x.ndim), keepdims)
         return sums.memory().view(Layout.contiguous(sums.shape[:-1]), COMPLEX128)
-    return _reduce(combine, astype(x, dtype=_WIDER.get(x.dtype, x.dtype)), axis, keepdims)
+    return _reduce(
+        combine, astype(x, dtype=FLOAT32 if x.dtype in NARROW else _WIDER.get(x.dtype, x.dtype)), axis, keepdims
+    )
 
 
 def total_dtype(x: Value, dtype: DType | None) -> DType:

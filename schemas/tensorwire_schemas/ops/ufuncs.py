@@ -2,10 +2,9 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 
-from ..dtypes import COMPLEX, FLOAT64, FLOATS, NARROW, DType, promote
+from ..dtypes import COMPLEX, FLOAT64, FLOATS, NARROW, DType, float_info, promote
 from ..layout import Layout
 from ..trace import Value
 from . import elementwise as e
@@ -147,7 +146,7 @@ def nan_to_num(x: Value, *, nan: float = 0.0, posinf: float | None = None, negin
         return partwise(lambda floats: nan_to_num(floats, nan=nan, posinf=posinf, neginf=neginf), x)
     if x.dtype not in FLOATS:
         return x
-    largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+    largest = float(float_info(x.dtype).max)
     result = where(isposinf(x), largest if posinf is None else posinf, where(isnan(x), nan, x))
     return where(isneginf(x), -largest if neginf is None else neginf, result)
 

@@ -4,37 +4,37 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..dtypes import BFLOAT16, BOOL, COMPLEX, FLOAT8, FLOAT16, FLOATS, INT32, INT64, INTEGERS, DType, integer_range
+from ..dtypes import BOOL, COMPLEX, FLOATS, INT32, INT64, INTEGERS, NAMES, ORDERED, DType, integer_range
 from ..errors import KernelError, LimitError, quoted
 from ..kernel import MATH
 from ..limits import MAX_KERNEL_DEPTH, MAX_KERNEL_OPERANDS, MAX_KERNEL_WEIGHT, MAX_SHARED_BYTES
 from . import instructions as ssa
 from .instructions import Const, Instr, Operand
 
-_NUMBERS, _BITS = INTEGERS | FLOATS, INTEGERS | {BOOL}
+_BITS = INTEGERS | {BOOL}
 _PAIRED = {"atan2", "hypot", "pow"}
 
 UNARY: dict[str, tuple[str, frozenset[DType]]] = {
-    "id": ("cast", _NUMBERS | _BITS),
-    "cast": ("cast", _NUMBERS | _BITS),
-    "neg": ("negative", _NUMBERS),
-    "abs": ("abs", _NUMBERS),
+    "id": ("cast", NAMES),
+    "cast": ("cast", NAMES),
+    "neg": ("negative", ORDERED),
+    "abs": ("abs", ORDERED),
 } | {name: (name, FLOATS) for name in (*(MATH - _PAIRED), "sqrt", "floor", "ceil", "trunc", "rint")}
 """Each op's name in the kernel language, and the dtypes that it takes."""
 BINARY: dict[str, tuple[str, frozenset[DType]]] = {
-    "add": ("add", _NUMBERS), "sub": ("subtract", _NUMBERS), "mul": ("multiply", _NUMBERS),
-    "div": ("divide", _NUMBERS), "mod": ("fmod", _NUMBERS),
-    "min": ("minimum", _NUMBERS), "minimum": ("minimum", _NUMBERS),
-    "max": ("maximum", _NUMBERS), "maximum": ("maximum", _NUMBERS),
+    "add": ("add", ORDERED), "sub": ("subtract", ORDERED), "mul": ("multiply", ORDERED),
+    "div": ("divide", ORDERED), "mod": ("fmod", ORDERED),
+    "min": ("minimum", ORDERED), "minimum": ("minimum", ORDERED),
+    "max": ("maximum", ORDERED), "maximum": ("maximum", ORDERED),
     "and": ("bitwise_and", _BITS), "or": ("bitwise_or", _BITS), "xor": ("bitwise_xor", _BITS),
     "shl": ("left_shift", INTEGERS), "shr": ("right_shift", INTEGERS),
 } | {name: (name, FLOATS) for name in (*_PAIRED, "copysign")}  # fmt: skip
 COMPARE = {
-    name: (op, _NUMBERS | _BITS)
+    name: (op, NAMES)
     for op, names in {"equal": "eq", "not_equal": "ne", "less": "lt gt", "less_equal": "le ge"}.items()
     for name in names.split()
 }
-REDUCE = {"sum": ("add", _NUMBERS), "max": ("maximum", _NUMBERS), "min": ("minimum", _NUMBERS)}
+REDUCE = {"sum": ("add", ORDERED), "max": ("maximum", ORDERED), "min": ("minimum", ORDERED)}
 
 _WEIGHTS: dict[type, int] = {
     ssa.Load: 8,
@@ -44,7 +44,7 @@ _WEIGHTS: dict[type, int] = {
     ssa.Barrier: 16,
     ssa.ReduceLocal: 64,
 }
-_NARROW_WEIGHTS: dict[DType | None, int] = {FLOAT16: 3, BFLOAT16: 7, FLOAT8: 31}
+_NARROW_WEIGHTS = {"float16": 3, "bfloat16": 7, "float8_e4m3fn": 31}
 _SLOW = MATH | {"mod", "div"}
 
 
@@ -168,7 +168,7 @@ class Program:
         result = self._type(line, instr)
         weight = 16 if getattr(instr, "op", "") in _SLOW else _WEIGHTS.get(type(instr), 1)
         if hasattr(instr, "op"):  # narrow floats are converted for each op
-            weight += max(_NARROW_WEIGHTS.get(dtype, 0) for dtype in (declared, *map(self.dtype, self.uses[line])))
+            weight += max(_NARROW_WEIGHTS.get(str(each), 0) for each in (declared, *map(self.dtype, self.uses[line])))
         self._weights[self._open[-1]] += weight
         self.weight += weight
         if self.weight > MAX_KERNEL_WEIGHT:
