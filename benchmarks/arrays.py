@@ -23,7 +23,7 @@ _NOT_TIMED = {
     ".alloc_uninit", ".clone", ".custom", ".custom_ip", ".data", ".from_slice", ".maybe_allocate_uninit", ".realize",
     ".ssa", "xp.loop", "xp.fetch", "xp.fetch_async", "xp.realize_async", ".numpy_async", ".realize_async",
     "xp.grad", "xp.value_and_grad", "xp.stop_gradient", "xp.implicit_downloads", "xp.progress_bars",
-    "xp.save_safetensors", "xp.random.seed",
+    "xp.save_safetensors", "xp.random.seed", "xp.check_dispatch", ".to_device",
     # These describe an array.
     "xp.can_cast", "xp.finfo", "xp.iinfo", "xp.isdtype", "xp.result_type", "xp.broadcast_shapes",
     ".device", ".dims", ".dims0", ".dims1", ".dims2", ".dims3", ".dims4", ".dtype", ".elem_count", ".id",

@@ -11,7 +11,7 @@ from .measure import THREADED, Call, Pace, race
 from .report import Row, compare, duration
 
 _SHOWN = {"large": 10, "small": 3}
-_USES_BLAS = re.compile("matmul|@|conv|attention")
+_USES_BLAS = re.compile("matmul|@|conv|attention|linalg|einsum|dot|inner|cov|corr")
 _OPENMP_SECONDS = 0.02
 
 

@@ -8,6 +8,7 @@ import scipy.linalg
 
 import tensorwire as tw
 from differences import check_gradient
+from servers import Server
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.ops import batches, lookup
 from tensorwire_schemas.trace import Trace
@@ -205,6 +206,15 @@ def test_long_calls_that_would_keep_pythons_lock_take_another_way(monkeypatch, d
     np.testing.assert_allclose(
         abs(np.stack([r, *run(routines.qr, tall, [r], mode="r")])), [abs(np.linalg.qr(tall).R)] * 2
     )
+
+
+def test_a_call_that_would_far_outlast_the_time_limit_is_refused(tmp_path):
+    with Server(tmp_path, "--request-seconds", "2") as server, server.connect():
+        x = tw.eye(5000, dtype="float32")
+        long, quick = tw.linalg.eigvals(x), tw.linalg.det(x[:3, :3])
+        with pytest.raises(tw.TimeLimitError, match="cannot be interrupted"):
+            long.numpy()
+        assert float(quick) == 1
 
 
 def random_equation(rng):

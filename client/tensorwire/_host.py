@@ -33,6 +33,8 @@ class ExchangeError(ArgumentError, BufferError):
 class ImplicitDownloadError(TensorwireError, RuntimeError):
     """Another library asked for a large array's elements, which `implicit_downloads` forbids."""
 
+    code, status = "implicit_download", 422
+
 
 class ImplicitDownloadWarning(RuntimeWarning):
     """Another library took a large array's elements."""

@@ -32,7 +32,8 @@ class TensorwireError(Exception):
         """The number of the SDK request that held that node."""
 
     def __init_subclass__(cls) -> None:
-        _BY_CODE.setdefault(cls.code, cls)
+        if "code" in vars(cls):
+            _BY_CODE.setdefault(cls.code, cls)
 
     def __str__(self) -> str:
         return self.detail

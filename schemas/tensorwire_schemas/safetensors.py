@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 
 from .buffer import Spec
-from .dtypes import NAMES
+from .dtypes import NAMES, as_dtype
 from .errors import DescriptorError, DTypeError, LimitError, MessageError, explain, quoted
 
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit

@@ -39,7 +39,7 @@ class Service:
         """The tenants' tokens are in `data_dir`, unless they are in `tokens_dir`."""
         self.backend, self.settings = backend, settings
         self.description = backend.describe()
-        self.compiler = Compiler(backend)
+        self.compiler = Compiler(backend, settings.request_seconds)
         self.executor = Executor(backend, self.fail, settings.request_seconds)
         pool = Pool(backend, settings.memory_limit or backend.capacity())
         self.heap: Heap = pool.heap

@@ -1,7 +1,7 @@
 """Checks a custom kernel. What only a run can show, its offsets and the lengths of its loops, is checked in the run."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from ..dtypes import BOOL, COMPLEX, FLOATS, INT32, INT64, INTEGERS, NAMES, ORDERED, DType, integer_range
@@ -14,14 +14,14 @@ from .instructions import Const, Instr, Operand
 _BITS = INTEGERS | {BOOL}
 _PAIRED = {"atan2", "hypot", "pow"}
 
-UNARY: dict[str, tuple[str, frozenset[DType]]] = {
+UNARY: dict[str, tuple[str, Collection[DType]]] = {
     "id": ("cast", NAMES),
     "cast": ("cast", NAMES),
     "neg": ("negative", ORDERED),
     "abs": ("abs", ORDERED),
 } | {name: (name, FLOATS) for name in (*(MATH - _PAIRED), "sqrt", "floor", "ceil", "trunc", "rint")}
 """Each op's name in the kernel language, and the dtypes that it takes."""
-BINARY: dict[str, tuple[str, frozenset[DType]]] = {
+BINARY: dict[str, tuple[str, Collection[DType]]] = {
     "add": ("add", ORDERED), "sub": ("subtract", ORDERED), "mul": ("multiply", ORDERED),
     "div": ("divide", ORDERED), "mod": ("fmod", ORDERED),
     "min": ("minimum", ORDERED), "minimum": ("minimum", ORDERED),
@@ -114,7 +114,7 @@ class Program:
             following = line if line in meetings else following
         return total
 
-    def _value(self, operand: Operand, allowed: frozenset[DType] | DType | None = None) -> DType:
+    def _value(self, operand: Operand, allowed: Collection[DType] | DType | None = None) -> DType:
         if isinstance(operand, Const):
             _check_constant(operand)
         elif operand in self._visible:
@@ -126,7 +126,7 @@ class Program:
         else:
             raise KernelError(f"{operand} is not an earlier line that gives a value")
         dtype = self.dtype(operand)
-        if isinstance(allowed, frozenset):
+        if isinstance(allowed, set | frozenset | dict):
             if dtype not in allowed:
                 raise KernelError(f"is not defined for {dtype}")
         elif allowed is not None and dtype != allowed:
@@ -139,7 +139,7 @@ class Program:
         if dtype is not None and self.dtypes[line] != dtype:
             raise KernelError(f"the buffer holds {self.dtypes[line]}, not {dtype}")
 
-    def _operands(self, table: dict[str, tuple[str, frozenset[DType]]], op: str, *operands: Operand) -> DType:
+    def _operands(self, table: dict[str, tuple[str, Collection[DType]]], op: str, *operands: Operand) -> DType:
         if op not in table:
             raise KernelError(f"there is no op {quoted(op)}; there are {', '.join(sorted(table))}")
         dtype = self._value(operands[0], table[op][1])

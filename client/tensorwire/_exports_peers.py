@@ -1,3 +1,0 @@
-"""Public names."""
-
-__all__: list[str] = []
