@@ -232,7 +232,7 @@ def test_what_a_trace_cannot_do_raises_clearly(dev):
     x, leaked = tw.ones(3), []
     reads = [float, bool, np.asarray, lambda y: x.numpy(), lambda y: x[x > y], lambda y: x[: y.astype(int)]]
     for read in [*reads, tw.fetch, tw.explain, tw.fetch_async, lambda y: tw.zeros(y.astype(int))]:
-        with pytest.raises(tw.TracingError, match="cannot read an array's value while"):
+        with pytest.raises(tw.TracingError, match=r"cannot (read an array's value|make an array whose .*) while"):
             tw.jit(lambda y, read=read: read(y.sum()))(x)
     with pytest.raises(tw.TracingError, match="changed a list, dict or dataclass"):
         tw.jit(lambda state: state.update(x=state["x"] + 1))({"x": x})
