@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 READY := $(VENV)/.ready
 GROUPS := lint test libraries models bench packaging containers slow
 
-.PHONY: help demo test lint test-gpu test-libraries test-models test-install test-containers test-slow bench clean
+.PHONY: help demo test lint test-gpu test-libraries test-node test-models test-install test-containers test-slow bench clean
 .NOTPARALLEL:
 
 help:
@@ -18,6 +18,7 @@ help:
 	@echo "make lint             run ruff and mypy"
 	@echo "make test-gpu         run the doctor and the tests on cuda:0"
 	@echo "make test-libraries   run scikit-learn, SciPy, xarray, einops and Dask on remote arrays"
+	@echo "make test-node        run the Node.js example against a server; needs node and npm"
 	@echo "make test-models      compare the examples and ops with torch; downloads torch and the models"
 	@echo "make test-install     install the wheel and the git URL in clean environments"
 	@echo "make test-containers  build and run the images with buildah"
@@ -44,6 +45,9 @@ test-gpu: $(READY)/cuda13 $(READY)/test
 
 test-libraries: $(READY)/libraries
 	$(BIN)/python -m pytest checks/test_libraries.py checks/test_dask.py $(ARGS)
+
+test-node: $(READY)/test
+	$(BIN)/python -m pytest checks/test_node.py $(ARGS)
 
 test-models: $(READY)/models
 	$(BIN)/python -m pytest checks/test_gpt2.py checks/test_encoders.py checks/test_interop.py $(ARGS)
