@@ -14,7 +14,10 @@ from .tiling import MAX_DEPTH, Tile, choose, tiles
 Mode = Literal["elementwise", "rows", "columns", "product", "attend"]
 
 SHORT_ROW = 1 << 14
+SHORT_STRIDE = 4
+"""Lanes with up to this stride need no gather or scatter."""
 _SQUARE = 16
+_LIGHT = 24
 
 Axis = tuple[int, Shape]
 """An extent, and each access's stride."""
@@ -122,7 +125,10 @@ def arrange(group: Group, strides: list[Shape], candidates: list[int], target: T
     if not along:
         along.append((1, (1,) * len(strides)))
     if large and along[-1][0] < target.min_lanes:
-        along.append(along.pop(max(range(len(along)), key=lambda i: along[i][0])))
+        longest = along.pop(max(range(len(along)), key=lambda i: along[i][0]))
+        # A processor moves far-apart elements faster one by one than in vectors, which only arithmetic makes up for.
+        scattered = target.registers is not None and mode == "elementwise" and abs(longest[1][lead]) > SHORT_STRIDE
+        along.insert(len(along) - (scattered and group.weight < _LIGHT), longest)
 
     staged, tile, tasks, lanes = 0, (1, 1), math.prod([dim for dim, _ in outer]), along[-1][0]
     if mode == "columns":

@@ -26,6 +26,7 @@ from ..reference import evaluate
 from ..watchdog import Watchdog
 from .prepare import WRITES
 from .recipe import HALT, Address, Argument, FaultWord, Fresh, KernelCall
+from .reductions import LARGE
 from .schedule import Schedule, Step
 
 Stopped = Callable[[], TensorwireError | None]
@@ -135,6 +136,9 @@ class Plan:
         root, call, target = step.root, step.call, self._backend.target
         if root.op in WRITES and self._homes[root] is not self._homes[root.inputs[0]]:
             yield Copy(self._place(root), self._place(root.inputs[0])), root.size, _ONCE
+        if root.op == "update" and self._only_copies(step):
+            yield Copy(self._place(root, True), self._place(root.inputs[1])), root.params.size, _ONCE
+            return
         if call is None:
             command = self._library(root)
             parts = (
@@ -156,6 +160,18 @@ class Plan:
             yield *launch(size, _PIECE, 0), range(0, done, size)
         if done < tasks:
             yield *launch(tasks - done, 0, done), _ONCE
+
+    def _only_copies(self, step: Step) -> bool:
+        """Whether an update moves one run of memory, of a size for which the device's own copy is the fastest way."""
+        values, layout = step.root.inputs[1], step.root.params
+        return (
+            len(step.members) == 1
+            and values.base in step.effects.reads
+            and self._homes[values.base] is not self._homes[step.root]
+            and LARGE <= values.size == layout.size <= self._backend.target.slice_work
+            and layout.is_contiguous()
+            and values.layout.is_contiguous()
+        )
 
     def _runners(self, commands: Sequence[Command | Runner]) -> list[Runner]:
         runners: list[Runner] = []

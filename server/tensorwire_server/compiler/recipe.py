@@ -12,7 +12,7 @@ from tensorwire_schemas.trace import Number, Value
 from ..backends.base import Target
 from ..backends.commands import Grid
 from .fuse import Fusion, Group, Map, map_through, operand_map
-from .loops import Loops, Mode, Tiling, arrange, arrange_attention, arrange_product
+from .loops import SHORT_STRIDE, Loops, Mode, Tiling, arrange, arrange_attention, arrange_product
 from .matmuls import read_in_place
 from .reductions import LARGE
 
@@ -293,4 +293,4 @@ class _Description:
 
     def stride(self, stride: int, of_lanes: bool) -> Stride:
         """A short stride of a large kernel's lanes is compiled in, so that they need no gather."""
-        return str(stride) if stride in (range(-1, 5) if of_lanes else (0, 1)) else self.param(stride)
+        return str(stride) if stride in (range(-1, SHORT_STRIDE + 1) if of_lanes else (0, 1)) else self.param(stride)
