@@ -114,7 +114,7 @@ def test_a_reader_never_takes_over_the_publisher_s_memory(restarted):
         x = reader.load("@writer/public/w")
         reader.save("copy", x)
         writer.delete("public/w")
-        assert (writer.stats().memory_used, reader.stats().memory_used) == (SIZE, 0)
+        assert (writer.stats().memory_used, reader.stats().memory_used) == (0, SIZE)
         x += 1  # nothing else can reach the old value now
         np.testing.assert_array_equal(x.numpy(), WEIGHTS + 1)
         assert (reader.stats().memory_used, writer.stats().memory_used) == (SIZE, 0)
@@ -136,3 +136,47 @@ def test_a_published_tensor_stays_while_it_is_read_and_gives_way_after(restarted
         del other
         tight.stats()
         np.testing.assert_array_equal(user.load("@tight/public/w").numpy(), WEIGHTS)
+
+
+def test_the_readers_pay_for_a_tensor_that_its_publisher_has_let_go(restarted):
+    server, _ = restarted
+    with (
+        guest(server, "author", memory_limit=SIZE + 4096) as author,
+        guest(server, "first") as first,
+        guest(server, "second") as second,
+        server.connect() as owner,
+    ):
+
+        def used():
+            return [dev.stats().memory_used for dev in (author, first, second)] + [owner.stats().memory_used - before]
+
+        before = owner.stats().memory_used
+        author.save("public/w", own := tw.asarray(WEIGHTS, device=author))
+        twice, once = [first.load("@author/public/w") for _ in range(2)], second.load("@author/public/w")
+        author.delete("public/w")
+        assert used() == [SIZE, 0, 0, SIZE]
+        del own
+        assert used() == [0, SIZE, SIZE, SIZE]
+        other = tw.asarray(-WEIGHTS, device=author).realize()
+        del other, twice[0]
+        assert used() == [0, SIZE, SIZE, SIZE]
+        del twice
+        assert used() == [0, 0, SIZE, SIZE]
+        np.testing.assert_array_equal(once.numpy(), WEIGHTS)
+        del once
+        assert used() == [0, 0, 0, 0]
+
+
+def test_a_publisher_cannot_overwrite_what_is_read_and_a_reader_cannot_hoard_versions(restarted):
+    server, _ = restarted
+    with guest(server, "trainer") as trainer, guest(server, "small", memory_limit=SIZE // 2) as small:
+        trainer.save("public/w", weights := tw.asarray(WEIGHTS, device=trainer))
+        old = small.load("@trainer/public/w")
+        trainer.delete("public/w")
+        weights += 1
+        trainer.save("public/w", weights)
+        np.testing.assert_array_equal(old.numpy(), WEIGHTS)
+        with pytest.raises(MemoryError, match="deleted or replaced; drop those"):
+            small.load("@trainer/public/w")
+        del old
+        np.testing.assert_array_equal(small.load("@trainer/public/w").numpy(), WEIGHTS + 1)

@@ -25,19 +25,43 @@ class Account:
 
     limit: int
     used: int = 0
+    adopted: int = 0
+    """The part of `used` that is in loans whose lender has let go."""
     spare: dict[int, list[tuple[Memory, int]]] = field(default_factory=dict)
     """Its freed memory by size, with when it was freed. No other tenant gets it, as it still holds the old contents."""
+
+    def adopt(self, nbytes: int) -> None:
+        self.used += nbytes
+        self.adopted += nbytes
+
+    def fullness(self) -> str:
+        text = f"{self.used:,} of your quota of {self.limit:,} are in use"
+        if self.adopted:
+            text += f", {self.adopted:,} of them in published tensors that have been deleted or replaced; drop those"
+        return text
 
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """An allocation in use. It may be overwritten only while it has one holder."""
+    """An allocation in use. It may be overwritten only while it has one holder, and no loans."""
 
     memory: Memory
     nbytes: int
     account: Account
     returns: deque["Block"]
     holders: int = 0
+    loans: dict[Account, int] | None = None
+    """How many each other tenant has of it. The heap's lock guards it."""
+    orphaned: bool = False
+    """Whether only loans are left, and each borrower is charged in its owner's place."""
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Loan(Block):
+    """Another tenant's block, read-only."""
+
+    lender: Block
+    borrower: Account
 
 
 @dataclass(eq=False, slots=True)
@@ -133,11 +157,38 @@ class Heap:
     def collect(self) -> None:
         while self.returns:
             block = self.returns.popleft()
-            block.account.used -= block.nbytes
+            if type(block) is Loan:
+                self._end_loan(block)
+                if not (block := block.lender).orphaned or block.loans:
+                    continue
+            else:
+                block.account.used -= block.nbytes
+                if block.loans:
+                    block.orphaned = True
+                    for borrower in block.loans:
+                        borrower.adopt(block.nbytes)
+                    continue
             self.account.used -= block.nbytes
             if capacity := block.memory.capacity:
                 block.account.spare.setdefault(capacity, []).append((block.memory, self._sweeps))
                 self.spare_bytes += capacity
+
+    @staticmethod
+    def _end_loan(loan: Loan) -> None:
+        loans = loan.lender.loans
+        assert loans is not None
+        loans[loan.borrower] -= 1
+        if not loans[loan.borrower]:
+            del loans[loan.borrower]
+            if loan.lender.orphaned:
+                loan.borrower.adopt(-loan.nbytes)
+
+    @property
+    def used(self) -> int:
+        """The bytes in live tensors. Those that several tenants hold count once."""
+        with self.lock:
+            self.collect()
+        return self.account.used
 
     def _drop(self, before: int) -> None:
         self.spare_bytes = 0
@@ -202,7 +253,20 @@ class Pool:
     def may_overwrite(self, tensor: Tensor) -> bool:
         """Whether it is the only holder of its memory, and that is not another tenant's."""
         block = tensor.block
-        return block is not None and block.holders == 1 and block.account is self.account
+        return block is not None and block.holders == 1 and block.account is self.account and not block.loans
+
+    def borrow(self, tensor: Tensor) -> Tensor:
+        """Another tenant's tensor, read-only. It is charged to its owner for as long as that holds it too."""
+        account, block = self.account, tensor.block
+        assert block is not None
+        while self.used > account.limit:  # or it could hoard every version that was ever published
+            if not any(reclaim(account) for reclaim in self.heap.reclaimers):
+                raise OutOfMemoryError(f"cannot load a published tensor: {account.fullness()}")
+        with self.heap.lock:
+            loans = block.loans = block.loans or {}
+            loans[account] = loans.get(account, 0) + 1
+        loan = Loan(block.memory, block.nbytes, block.account, block.returns, lender=block, borrower=account)
+        return Tensor(tensor.spec, loan)
 
     def _make_room(self, nbytes: int, within_limits: bool) -> None:
         account, whole = self.account, self.heap.account
@@ -212,7 +276,7 @@ class Pool:
         if within_limits:
             raise OutOfMemoryError(f"the device has no room for {nbytes:,} more bytes")
         if own:
-            held = f"{account.used:,} of your quota of {account.limit:,} are in use"
+            held = account.fullness()
         else:  # a tenant is not told what the others hold
             held = f"{'too many' if self._wipes else f'{whole.used:,}'} of the server's {whole.limit:,} are in use"
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {held}")

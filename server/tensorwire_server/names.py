@@ -25,7 +25,6 @@ from tensorwire_schemas.program import NamedProgram
 
 from .executor import Job
 from .memory import Tensor
-from .residents import lent
 from .shelves import Shelf, Summary, unknown
 from .stored import damaged
 
@@ -92,7 +91,7 @@ class Store(abc.ABC, Generic[Summary]):
             raise OutOfMemoryError(
                 f"cannot load {quoted(name)}: there is no room in its publisher's memory quota, or on the device"
             ) from None
-        return store._as_published(summary), tensors if store is self else [*map(lent, tensors)]
+        return store._as_published(summary), tensors if store is self else [*map(self._tenant.pool.borrow, tensors)]
 
     def check_writable(self, name: str) -> None:
         if name.startswith("@"):

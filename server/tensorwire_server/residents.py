@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .memory import Account, Block, Tensor
+from .memory import Account, Block, Loan, Tensor
 
 
 @dataclass(eq=False, slots=True)
@@ -13,23 +13,6 @@ class Seat:
     """Where one stored tensor is kept while it is loaded. Only `Residents` touches it."""
 
     tensor: Tensor | None = None
-
-
-@dataclass(eq=False, slots=True)
-class _Loan(Block):
-    """Another tenant's memory. It counts one holder too many, so it is never overwritten, nor returned to the heap.
-
-    The lender's own block is let go when this object is, which is with the last tensor that lies on it.
-    """
-
-    lender: Tensor | None = None
-
-
-def lent(tensor: Tensor) -> Tensor:
-    """The same memory, read-only, and still charged to its owner."""
-    block = tensor.block
-    assert block is not None
-    return Tensor(tensor.spec, _Loan(block.memory, block.nbytes, block.account, block.returns, 1, tensor))
 
 
 class Residents:
@@ -43,7 +26,7 @@ class Residents:
     def keep(self, seat: Seat, tensor: Tensor) -> None:
         """Fills an empty seat, unless the memory is another tenant's."""
         assert tensor.block is not None
-        if not isinstance(tensor.block, _Loan):
+        if not isinstance(tensor.block, Loan):
             with self._lock:
                 seat.tensor = tensor.share()
                 self._seats.setdefault(tensor.block, set()).add(seat)
@@ -74,7 +57,7 @@ class Residents:
             in_use, idle = [], []
             for block, seats in self._seats.items():
                 if block.nbytes and account in (None, block.account):
-                    if block.holders == len(seats):
+                    if block.holders == len(seats) and not block.loans:
                         idle = [*seats]
                         break
                     in_use.append(block)
