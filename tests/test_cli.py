@@ -1,6 +1,9 @@
 """The `tensorwire` command, and its safe defaults."""
 
+import json
 import os
+import re
+import socket
 import stat
 import subprocess
 import sys
@@ -9,7 +12,9 @@ import psutil
 import pytest
 
 import tensorwire as tw
+from guests import data_folder, guest
 from servers import Server
+from tensorwire_server.tokens import Tokens
 
 
 def tensorwire(*arguments, **variables):
@@ -51,9 +56,9 @@ def test_a_bad_setting_is_named(flag, value):
 
 
 def test_a_port_in_use_is_named(server):
-    result = tensorwire("serve", "--device", "cpu", "--port", str(server.port))
+    result = tensorwire("serve", "--device", "cpu", "--port", str(server.port), "--log-format", "json")
     assert result.returncode == 1
-    assert f"cannot listen on 127.0.0.1 port {server.port}" in result.stderr
+    assert re.match(rf"cannot listen on 127.0.0.1 port {server.port}: .* --port", json.loads(result.stderr)["message"])
 
 
 def test_doctor_names_the_device_and_passes(device_name):
@@ -98,3 +103,50 @@ def test_a_bad_command_is_explained_without_repeating_a_token(command, arguments
     assert complaint in text
     assert "SECRET" not in text
     assert command("token", "list").split() == ["NAME", "MEMORY", "DISK", "CREATED"]
+
+
+def test_status_and_ls_find_this_accounts_server_with_its_pin(tmp_path):
+    with Server(tmp_path, "--tls=on", token=None) as mine, mine.connect() as dev:
+        dev.save("w\x1b[2J", tw.ones((2, 256), dtype=tw.float32))
+        dev.save("other", tw.ones(1))
+        dev.save_program("with_one", lambda x: x + 1, tw.ones(1))
+        Tokens(data_folder(mine)).create("unseen", memory_limit=1 << 20)
+        status, listing = tensorwire("status"), tensorwire("ls", "w")
+    rows = [line.split() for line in status.stdout.splitlines()]
+    assert rows[0][-1] == mine.url, status.stderr
+    assert ["unseen", "0B", "of", "1.0MiB", "0B", "of", "16.0GiB", "0", "0", "0", "0"] in rows
+    assert rows[-1][1:3] == ["owner", "127.0.0.1"]
+    assert [" ".join(line.split()) for line in listing.stdout.splitlines()] == [
+        *("TENSOR DTYPE SHAPE SIZE", "w\\x1b[2J float32 (2, 256) 2.0KiB", ""),
+        *("PROGRAM INPUTS OUTPUTS", "with_one x result"),
+    ]
+
+
+def test_status_shows_a_tenant_itself_as_json(server):
+    with guest(server, "erin") as erin:
+        result = tensorwire("status", "--json", TENSORWIRE_URL=server.url, TENSORWIRE_TOKEN=erin.token)
+    status = json.loads(result.stdout)
+    assert [each["name"] for each in status["tenants"]] == [each["tenant"] for each in status["clients"]] == ["erin"]
+
+
+def test_a_wrong_token_and_no_server_are_explained(server):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        absent = tensorwire("status", TENSORWIRE_PORT=str(unused.getsockname()[1]))
+    refused = tensorwire("ls", "--url", server.url, TENSORWIRE_TOKEN="wrong")
+    for result, fix in ((absent, "`tensorwire serve`"), (refused, "`tensorwire token show`")):
+        assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+        assert fix in result.stderr
+
+
+def test_help_needs_only_the_standard_library_and_a_missing_extra_is_named():
+    def without_packages(*arguments):
+        code = (
+            "import sys; from tensorwire_server import cli; sys.path[:] = filter(lambda p: 'site-' not in p, sys.path)"
+        )
+        code += "; assert 'numpy' not in sys.modules; cli.main()"
+        return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+
+    assert "tensorwire serve " in without_packages().stdout
+    assert "TENSORWIRE_URL" in without_packages("status", "--help").stdout
+    assert re.fullmatch(r"tensorwire: .* tensorwire\[server\].*\n", without_packages("serve", "--port=0").stderr)

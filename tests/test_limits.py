@@ -1,6 +1,7 @@
 """Input past a limit is refused before it costs memory, and one tenant's large documents take turns."""
 
 import asyncio
+import functools
 import gzip
 import json
 import socket
@@ -10,6 +11,7 @@ import tracemalloc
 import msgpack
 import pytest
 
+import tensorwire as tw
 from tensorwire_schemas import codec, limits
 from tensorwire_schemas.errors import BusyError, LimitError, MessageError, quoted
 from tensorwire_schemas.messages import PROTOCOL_VERSION
@@ -122,3 +124,55 @@ def test_a_tenants_large_documents_wait_for_each_other_and_for_nobody_else(monke
             await request("late", ours)
 
     asyncio.run(main())
+
+
+def bump(x, y):
+    y[0] = 7
+    x += 1
+    y *= 2
+    return x + y
+
+
+def looped(x, y):
+    def body(_, state):
+        state += 1
+        y[1] += 1
+        return state, None
+
+    return tw.loop(3, body, x).state + y
+
+
+def twice_with_a_write_between(step, x, y):
+    step(x, y)
+    x[2] = 5
+    return step(x, y)
+
+
+WRITERS = {
+    "jit": lambda: tw.jit(bump),
+    "loop": lambda: looped,
+    "loop in jit": lambda: tw.jit(looped),
+    "two calls": lambda: functools.partial(twice_with_a_write_between, tw.jit(bump)),
+}
+
+
+@pytest.mark.parametrize("fault", [{"new": [0] * limits.MAX_SDK_HANDLES}, {"floats": [0.0]}], ids=["limit", "invalid"])
+@pytest.mark.parametrize("case", WRITERS)
+def test_a_refused_request_keeps_the_arrays_that_its_programs_write(dev, case, fault):
+    def fresh():
+        return tw.arange(3).realize(), tw.arange(10, 13).realize()
+
+    expected, (x, y), writer = WRITERS[case]()(*fresh()).tolist(), fresh(), WRITERS[case]()
+    with dev._link._talking:
+        result = writer(x, y)
+        header = dev._link._cut(lambda _: (), False).header
+        header |= {key: header[key] + more for key, more in fault.items()}
+        with pytest.raises(tw.TensorwireError, match=r"may hold|the graph takes"):
+            x.numpy()
+    with pytest.raises(tw.TensorwireError, match=r"may hold|the graph takes"):
+        y.numpy()
+    assert (x.tolist(), y.tolist()) == ([0, 1, 2], [10, 11, 12])
+    for _ in range(2):
+        with pytest.raises(tw.TensorwireError):
+            result.numpy()
+    assert writer(x, y).tolist() == expected  # its program came only with the refused request

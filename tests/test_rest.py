@@ -14,6 +14,7 @@ import pytest
 import tensorwire as tw
 from programs import DTYPES, sample
 from servers import Server, eventually
+from tensorwire_schemas.dtypes import NAMES
 
 NPY, MSGPACK = "application/x-npy", "application/msgpack"
 X = {"dtype": "float32", "data": [[1, 2], [3, 4]]}
@@ -265,7 +266,7 @@ def test_the_openapi_document_describes_real_exchanges(server):
         conforms(response.json(), operation["responses"][str(response.status_code) if response.is_success else "4XX"])
 
 
-def test_ops_and_metrics(server):
+def test_ops(server):
     ops = {op["name"]: op for op in server.http.get("/v1/ops").json()["ops"]}
     assert set(ops["sum"]["params"]["properties"]) == {"axis", "dtype", "keepdims"}
     assert (ops["layer_norm"]["min_inputs"], ops["layer_norm"]["max_inputs"], ops["concat"]["max_inputs"]) == (
@@ -273,9 +274,8 @@ def test_ops_and_metrics(server):
         3,
         None,
     )
+    assert ops["top_k"]["params"]["properties"]["index_dtype"]["default"] in NAMES.values()
     assert all(op["description"] for op in ops.values())
-    launched = server.http.get("/v1/device").json()["kernels_launched"]
-    assert f"tensorwire_kernels_launched_total {launched:.1f}\n" in server.http.get("/metrics").text
 
 
 def test_use_renews_a_handle_and_neglect_ends_it(tmp_path):

@@ -12,7 +12,7 @@ class Cache(Generic[Item]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._weight = 0
+        self._weight = self.hits = 0
         self._items: OrderedDict[Hashable, tuple[Item, int]] = OrderedDict()
 
     def __len__(self) -> int:
@@ -22,6 +22,7 @@ class Cache(Generic[Item]):
         entry = self._items.get(key)
         if entry is None:
             return None
+        self.hits += 1
         self._items.move_to_end(key)
         return entry[0]
 

@@ -1,27 +1,58 @@
-"""The `tensorwire` command."""
+"""The `tensorwire` command's arguments. It imports only what the chosen command needs, so --help is quick."""
 
 import argparse
-import logging
+import json
 import re
-import socket
+import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pydantic import ValidationError
-
 from tensorwire_schemas import __version__
-from tensorwire_schemas.errors import TensorwireError, explain
 
-try:
-    from . import doctor, host, serve, tls, token_commands
-    from .settings import Settings
-except ModuleNotFoundError as missing:
-    sys.exit(f'tensorwire: the server needs {missing.name}. Install the extra: pip install "tensorwire[server]"')
+_START = """To start:
+  tensorwire serve     runs a server on this machine's GPU, or else its CPU
+  tensorwire status    shows it, from another terminal
+
+Then, in Python:
+  import tensorwire as tw
+  tw.connect("http://127.0.0.1:8470")
+  print(tw.arange(4).sum())
+
+`tensorwire COMMAND --help` says more about each."""
+_SERVE = """Each flag is also a variable, such as TENSORWIRE_DATA_DIR. TENSORWIRE_TOKEN sets the token.
+
+Examples:
+  tensorwire serve                   for this machine only
+  tensorwire serve --host 0.0.0.0    for other machines too, with TLS
+  tensorwire serve --device all      a server for each GPU
+
+It prints the URL to connect to. `tensorwire token create NAME` lets someone else in."""
+_ASKING = """Without --url or TENSORWIRE_URL, it asks the server that you run on this machine.
+For any other, set TENSORWIRE_TOKEN too."""
+_TOKENS = """Run these as the server's user. A running server notices within a second.
+Whoever gets a token sets it as TENSORWIRE_TOKEN."""
 
 
 class _Parser(argparse.ArgumentParser):
+    settings: Sequence[str] | None = ()
+    """The server's settings that it takes as flags, or None for all. They are added only if it is used."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self.settings != ():
+            from .settings import Settings
+
+            for name in self.settings or Settings.model_fields:
+                field = Settings.model_fields[name]
+                default = f" (default: {field.default})" if isinstance(field.default, str | int) else ""
+                flag = f"--{name.replace('_', '-')}"
+                self.add_argument(flag, default=argparse.SUPPRESS, help=f"{field.description}{default}")
+        return super().parse_known_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
         """A stray argument may be a token, so only the flags among them are repeated."""
         if message.startswith("unrecognized arguments"):
@@ -31,77 +62,70 @@ class _Parser(argparse.ArgumentParser):
         super().error(re.sub(r"invalid choice: .* \(choose", "invalid choice (choose", message))
 
 
-def _with_settings(command: _Parser, names: Iterable[str]) -> _Parser:
-    for name in names:
-        field = Settings.model_fields[name]
-        default = f" (default: {field.default})" if isinstance(field.default, str | int) else ""
-        command.add_argument(
-            f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, help=f"{field.description}{default}"
-        )
+def _add(group: Any, name: str, text: str, epilog: str, settings: Sequence[str] | None = ()) -> _Parser:
+    command: _Parser = group.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.", epilog=epilog)
+    command.settings = settings
     return command
 
 
 def _add_token_commands(token: _Parser) -> None:
-    actions = token.add_subparsers(required=True, metavar="{show,create,list,revoke}")
+    actions = token.add_subparsers(dest="action", required=True, metavar="{show,create,list,revoke}")
 
-    def add(name: str, action: object, text: str) -> _Parser:
-        command = _with_settings(actions.add_parser(name, help=text), ["data_dir"])
-        command.set_defaults(action=action)
-        return command
+    def add(name: str, text: str) -> _Parser:
+        return _add(actions, name, text, _TOKENS, ["data_dir"])
 
-    add("show", token_commands.show, "print the owner's token")
-    create = add("create", token_commands.create, "make a tenant's token, and print it once")
+    add("show", "print the owner's token")
+    create = add("create", "make a tenant's token, and print it once")
     create.add_argument("name", help="the tenant: up to 32 of a-z, 0-9, - and _")
     create.add_argument("--memory-limit", help="most memory in its tensors, such as 8GiB (default: half the server's)")
     create.add_argument("--disk-limit", help="most bytes in its named tensors and programs, such as 100GiB")
-    add("list", token_commands.tabulate, "list the tenants and their limits")
-    add("revoke", token_commands.revoke, "end a tenant's token and its connections").add_argument("name")
+    add("list", "list the tenants and their limits")
+    add("revoke", "end a tenant's token and its connections").add_argument("name", help="the tenant")
 
 
 def _parser() -> _Parser:
-    parser = _Parser("tensorwire", description="A GPU on the network that feels like NumPy.")
+    parser = _Parser(prog="tensorwire", description="A GPU on the network that feels like NumPy.", epilog=_START)
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{serve,doctor,token,url}")
-    variables = "Each flag is also a variable, such as TENSORWIRE_DATA_DIR. TENSORWIRE_TOKEN sets the token."
-    _with_settings(commands.add_parser("serve", help="run a server", epilog=variables), Settings.model_fields)
-    _with_settings(
-        commands.add_parser("doctor", help="name the device and check its kernels against NumPy"), ["device", "threads"]
-    )
-    _add_token_commands(commands.add_parser("token", help="show the owner's token, and manage the tenants'"))
-    url = commands.add_parser("url", help="print the URL, with its pin, of a server that uses TLS")
-    _with_settings(url, ["port", "data_dir", "tls_cert"])
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    _add(commands, "serve", "run a server", _SERVE, None)
+    status = _add(commands, "status", "show a server's device, tenants and clients", _ASKING)
+    ls = _add(commands, "ls", "list a server's named tensors and programs", _ASKING)
+    ls.add_argument("prefix", nargs="?", default="", help="only the names that start with this")
+    for command in (status, ls):
+        command.add_argument("--url", help="such as http://HOST:8470 or https://HOST:8470#pin=PIN")
+        command.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    passing = "It exits with status 0 if all checks pass. `tensorwire serve` can then use the device."
+    _add(commands, "doctor", "name the device and check its kernels against NumPy", passing, ["device", "threads"])
+    _add_token_commands(_add(commands, "token", "show the owner's token, and manage the tenants'", _TOKENS))
+    using = "Clients pass it to tw.connect(), or set it as TENSORWIRE_URL. It is not a secret."
+    flags = ["port", "data_dir", "tls_cert"]
+    url = _add(commands, "url", "print the URL, with its pin, of a server that uses TLS", using, flags)
     url.add_argument("name", nargs="?", help="the server's name or address, as clients reach it (default: its own)")
     url.add_argument("--curl", action="store_true", help="print curl's flags instead")
     commands.add_parser("embedded").add_argument("--data-dir", type=Path)
     return parser
 
 
-def _run(command: str, flags: dict[str, Any]) -> None:
-    if command == "embedded":
-        serve.serve_embedded(flags["data_dir"])
-    elif command == "serve":
-        settings = Settings(**flags)
-        host.serve_each(settings) if settings.several else serve.serve(settings)
-    elif command == "doctor":
-        settings = Settings(**flags).on_one_device()
-        sys.exit(0 if doctor.report(settings.device, settings.threads) else 1)
-    elif command == "url":
-        name, curl = flags.pop("name"), flags.pop("curl")
-        pin = tls.read_pin(settings := Settings(**flags))
-        print(tls.curl_flags(pin) if curl else tls.client_url(name or socket.gethostname(), settings.port, pin))
+def _run(parser: _Parser) -> None:
+    flags = vars(parser.parse_args())
+    if flags["command"] is None:
+        parser.print_help()
+    elif flags["command"] in ("status", "ls"):
+        # They are the client's. Like the embedded server, it is started and never imported.
+        sys.exit(subprocess.call([sys.executable, "-P", "-m", "tensorwire._commands", json.dumps(flags)]))
     else:
-        settings = Settings(data_dir=flags.pop("data_dir")) if "data_dir" in flags else Settings()
-        flags.pop("action")(settings.data_dir, **flags)
+        from . import commands
+
+        commands.run(flags.pop("command"), flags)
 
 
 def main() -> None:
-    flags = vars(_parser().parse_args())
-    command = flags.pop("command")
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("tensorwire").setLevel(logging.WARNING if command == "embedded" else logging.INFO)
     try:
-        _run(command, flags)
-    except ValidationError as error:
-        sys.exit(f"tensorwire: bad setting {explain(error)}")
-    except (TensorwireError, OSError) as error:
-        sys.exit(f"tensorwire: {error}")
+        _run(_parser())
+    except ModuleNotFoundError as missing:
+        sys.exit(
+            f"tensorwire: this command needs the server, whose package {missing.name} is not installed. Install "
+            'tensorwire[server], or tensorwire[cuda13] for a GPU. In a checkout: pip install ".[server]"'
+        )
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, Array
@@ -20,8 +19,7 @@ from .executor import BRIEF_SECONDS, Job, briefly
 from .failures import Damage, Faults, OverdueError
 from .memory import Pool, Tensor
 from .reference import interpret
-
-Execution = Literal["auto", "reference", "compiled"]
+from .settings import Execution
 
 _SMALL_GRAPH_BYTES = 1 << 14
 _SMALL_VALUE = 1 << 14
@@ -103,7 +101,7 @@ class Engine:
         self.compiler = compiler or Compiler(pool.backend)
         self.execution = execution
         self.stopped = stopped
-        self.launched = self.compiled = 0
+        self.launched = self.compiled = self.hits = self.misses = 0
         self.plans: Cache[_Checked] = Cache(200_000)
         self._once: Cache[_Checked] = Cache(_ONCE_WEIGHT)
         """Plans that have not recurred yet. A stream of new shapes stays small here, and pushes no others out."""
@@ -134,6 +132,10 @@ class Engine:
                 if checked.plan is not None:
                     self.plans.put(key, checked, checked.weight)
             checked.admit(call)
+            if checked.plan is None:
+                self.misses += 1
+            else:
+                self.hits += 1
             try:
                 if checked.plan is None and self._compiles(key, checked):
                     yield None

@@ -2,7 +2,6 @@
 
 import asyncio
 import enum
-import logging
 import math
 import threading
 import time
@@ -17,11 +16,11 @@ from prometheus_client import Histogram
 from tensorwire_schemas.errors import AuthenticationError, CancelledError, DeviceError, TensorwireError, TimeLimitError
 from tensorwire_schemas.polling import Polling
 
+from . import logs
 from .backends.base import Backend
 from .failures import OverdueError
+from .meters import Durations
 from .turns import Share, Turns
-
-log = logging.getLogger("tensorwire")
 
 Result = TypeVar("Result")
 
@@ -78,8 +77,11 @@ class _Task:
     done: Callable[[Any], None]
     share: "Share[_Task]"
     abandoned: Callable[[], bool]
+    request_id: Callable[[], str]
     seconds: float = 0
     """Its time on the executor's thread."""
+    queued: float = 0
+    """When it last began to wait for a turn."""
 
 
 class Executor:
@@ -93,6 +95,7 @@ class Executor:
         self.slices = Histogram(
             "tensorwire_slice_seconds", "Stretches for which a request held the device", buckets=_BUCKETS, registry=None
         )
+        self.waits = Durations()
         self.turns: Turns[_Task] = Turns()
         self._backend = backend
         self._on_device_error = on_device_error
@@ -109,18 +112,19 @@ class Executor:
         job: Job[Result],
         done: Callable[[Result | TensorwireError], None],
         share: Share[_Task],
-        abandoned: Callable[[], bool] = never,
+        abandoned: Callable[[], bool],
+        request_id: Callable[[], str],
     ) -> None:
         """`abandoned`, which any thread may call, says whether the job should stop as soon as it safely can."""
         waiting = None
         if not self.jobs:
-            finished, waiting = self._advance(job)
+            finished, waiting = self._advance(job, request_id)
             while waiting is BRIEF and self._loop_has_time():
-                finished, waiting = self._advance(job)
+                finished, waiting = self._advance(job, request_id)
             if finished:
                 return done(waiting)
         self.jobs += 1
-        self._enqueue(_Task(job, done, share, abandoned), waiting)
+        self._enqueue(_Task(job, done, share, abandoned, request_id), waiting)
 
     def stopped(self) -> TensorwireError | None:
         """Why the running job should end early, if it should."""
@@ -153,11 +157,12 @@ class Executor:
 
     def _enqueue(self, task: _Task, waiting: object) -> None:
         if isinstance(waiting, Future):
-            waiting.add_done_callback(lambda _: self.turns.put(task.share, task))
+            waiting.add_done_callback(lambda _: self._enqueue(task, None))
         else:
+            task.queued = time.monotonic()
             self.turns.put(task.share, task)
 
-    def _advance(self, job: Job[Any]) -> tuple[bool, Any]:
+    def _advance(self, job: Job[Any], request_id: Callable[[], str]) -> tuple[bool, Any]:
         """Runs a job to its next pause. Gives whether it has ended, and its result, error or pause."""
         try:
             return False, next(job)
@@ -168,8 +173,7 @@ class Executor:
                 self._loop.call_soon_threadsafe(self._on_device_error, error.at(None))
             return True, error.at(error.node)
         except Exception:
-            log.exception("A request failed unexpectedly")
-            return True, TensorwireError("the server hit a bug; its log has the details")
+            return True, logs.bug(request_id())
 
     def _work(self) -> None:
         self._backend.attach()
@@ -178,9 +182,10 @@ class Executor:
 
     def _take_turn(self, task: _Task) -> None:
         self._current, contended = task, 0.0
+        self.waits.add(time.monotonic() - task.queued)
         while True:
             start = time.monotonic()
-            finished, value = self._advance(task.job)
+            finished, value = self._advance(task.job, task.request_id)
             task.seconds += (spent := time.monotonic() - start)
             self.slices.observe(spent)
             contended += spent if self.turns else 0  # time that nobody else wanted is not held against it
@@ -210,6 +215,8 @@ class Lane:
         self._share = Share(executor.turns.root)
         self._rest = self.client()
         self._epoch = 0
+        self.pending = 0
+        """The jobs that `run` is waiting for."""
 
     def client(self) -> Share[_Task]:
         """A part of the tenant's share, equal to that of its other clients. All its REST callers are one."""
@@ -227,13 +234,19 @@ class Lane:
         future: asyncio.Future[Result | TensorwireError] = asyncio.get_running_loop().create_future()
         if (epoch := _entered.get(self._epoch)) != self._epoch:
             raise AuthenticationError("the token has been revoked")
+        request_id = logs.REQUEST_ID.get()
         self.submit(
             job,
             lambda result: None if future.cancelled() else future.set_result(result),
             self._rest,
             lambda: future.cancelled() or epoch != self._epoch or abandoned(),
+            lambda: request_id,
         )
-        result = await future
+        self.pending += 1
+        try:
+            result = await future
+        finally:
+            self.pending -= 1
         if isinstance(result, TensorwireError):
             raise result.at(result.node)
         return result

@@ -18,7 +18,7 @@ from tensorwire_schemas.errors import DeviceError, TensorwireError
 
 from . import credentials, tls
 from .backends import open_backend
-from .serve import Member, listen, serve
+from .serve import Member, listen, logging_as, serve
 from .settings import Settings
 
 log = logging.getLogger("tensorwire")
@@ -49,10 +49,9 @@ def _run_member(settings: Settings, member: Member) -> None:
 
     os.setsid()  # Ctrl-C then comes once, from the parent
     threading.Thread(target=watch_parent, daemon=True).start()
-    logging.basicConfig(format=f"[{settings.port}] %(message)s")
-    log.setLevel(logging.INFO)
     try:
-        serve(settings, member)
+        with logging_as(settings, port=settings.port):
+            serve(settings, member)
     except (TensorwireError, OSError) as error:
         sys.exit(f"tensorwire: {settings.device}: {error}")
 

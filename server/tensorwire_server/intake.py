@@ -1,6 +1,7 @@
 """One connection of a session, whichever carrier it is: its messages in, and its replies and heartbeats out."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -35,6 +36,8 @@ class Incoming:
     request: AnyRequest | TensorwireError
     deliver: Callable[[Iterable[codec.Chunk]], None]
     nbytes: int
+    arrived: float
+    """When its header did."""
     tensors: list[Tensor] = field(default_factory=list)
     reported: Failure | None = None
 
@@ -98,7 +101,7 @@ class Intake:
             request = error.at(None)
         if session.tenant.service.stopping is not None and number >= session.expected:
             request = session.tenant.service.stopping
-        self._incoming = incoming = Incoming(number, request, self.carrier.send, self.decoder.size)
+        self._incoming = incoming = Incoming(number, request, self.carrier.send, self.decoder.size, time.monotonic())
         sinks: list[codec.Sink | None] = [None] * len(specs)
         if number == session.expected:
             session.partial = None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import gc
 import logging
 import os
@@ -22,7 +23,7 @@ from pydantic import ValidationError
 from tensorwire_schemas import __version__
 from tensorwire_schemas.errors import TensorwireError, TransportError, UnavailableError, explain
 
-from . import credentials, tls
+from . import credentials, logs, tls
 from .api.gate import Gate
 from .backends import open_backend
 from .backends.base import Backend
@@ -35,6 +36,10 @@ from .settings import Settings, is_loopback
 
 log = logging.getLogger("tensorwire")
 
+_LISTEN_FIXES = {
+    errno.EADDRINUSE: "Choose another with --port. If a server of yours has it, `tensorwire status` shows that.",
+    errno.EACCES: "Choose a --port above 1023.",
+}
 _OTHER_DESCRIPTORS = 1024
 _LAST_SECONDS = 2
 """For answers to leave, once their requests have been cancelled or the device has failed."""
@@ -56,8 +61,24 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError) as error:
-        reason = getattr(error, "strerror", error)
-        raise TransportError(f"cannot listen on {host} port {port}: {reason}. Try --port.") from None
+        number = getattr(error, "errno", None) or 0
+        reason = os.strerror(number) if number > 0 else getattr(error, "strerror", error)
+        fix = _LISTEN_FIXES.get(number, "Give --host one of this machine's addresses, or 0.0.0.0 for all of them.")
+        raise TransportError(f"cannot listen on {host} port {port}: {reason}. {fix}") from None
+
+
+@contextlib.contextmanager
+def logging_as(settings: Settings, **constants: object) -> Iterator[None]:
+    """Sets the log up. In one of JSON, the reason why a server cannot start is JSON too."""
+    as_json = settings.log_format == "json"
+    logs.configure(settings.log_level, logs.Formatter(as_json, [credentials.given_token()], **constants))
+    try:
+        yield
+    except (TensorwireError, OSError) as error:
+        if not as_json:
+            raise
+        log.error("%s", error)
+        sys.exit(1)
 
 
 def _open_device(settings: Settings) -> Backend:
@@ -150,13 +171,19 @@ def serve(settings: Settings, member: Member | None = None) -> None:
                 "The token is %s",
                 "TENSORWIRE_TOKEN" if given else f"in {settings.data_dir / 'token'}; `tensorwire token show` prints it",
             )
+            log.info("Connect to %s", tls.client_url(address, port, pin))
             if pin is not None:
-                log.info("Connect to %s", tls.client_url(address, port, pin))
                 log.info("With curl, leave out the pin and add %s", tls.curl_flags(pin))
             elif not is_loopback(address):
                 log.warning("TLS is off: whoever can watch the network to this port can read tokens and tensors")
+            if not member:
+                log.info("In Python: import tensorwire as tw; tw.connect(URL). In a shell: tensorwire status")
+                if is_loopback(address):
+                    log.info("Only this machine can connect. To serve others, start it with --host 0.0.0.0")
+                else:
+                    log.info("Clients elsewhere need TENSORWIRE_TOKEN; `tensorwire token create NAME` makes one each")
             host = f"[{address}]" if ":" in address else address
-            log.info("Serving %s://%s:%d; the API is described at /docs", "https" if pin else "http", host, port)
+            log.info("Serving %s://%s:%d; a browser can try the API at /docs", "https" if pin else "http", host, port)
             if member:
                 member.ready.send(True)
             yield
@@ -180,6 +207,7 @@ def serve_embedded(data_dir: Path | None) -> None:
         os._exit(0)  # every save that was acknowledged is already on disk
 
     threading.Thread(target=watch_parent, daemon=True).start()
+    logs.configure("warning", logs.Formatter(False, [token]))
     try:
         settings = Settings().on_one_device()
         if data_dir is not None:

@@ -15,13 +15,14 @@ from .compiler.compiler import Compiler
 from .disk import DISK_THREADS
 from .executor import Executor
 from .memory import Heap, Pool
+from .meters import Meters
 from .peers import Peers
 from .residents import Residents
-from .sessions import Offered
 from .settings import Settings
 from .tenants import Tenant
 from .tidying import Tidying
 from .tokens import OWNER, Tokens
+from .workspace import Offered
 
 
 class Service:
@@ -52,6 +53,8 @@ class Service:
         self.owner = Tenant(self, OWNER, pool, data_dir)
         self.tenants = {OWNER: self.owner}
         """Those that have saved something or have been asked for. Any thread may look one up."""
+        self.strangers = Meters()
+        """For the requests that show no valid token."""
         self.failure: DeviceError | None = None
         self.stopping: TensorwireError | None = None
         """The answer to new requests, once the server has begun to shut down."""
@@ -82,6 +85,11 @@ class Service:
         """The open offer whose key an Authorization header carries."""
         offer = self.offers.get(authorization.removeprefix(b"Bearer ").decode("latin-1"))
         return offer if offer is not None and offer.tensors else None
+
+    def meet_tenants(self) -> None:
+        """Adds to `tenants` those that have a token and have not used it yet."""
+        for grant in self._tokens.grants() if self._tokens else ():
+            self._tenant(grant.tenant).admit(grant)
 
     def _tenant(self, name: str) -> Tenant:
         if name not in self.tenants:

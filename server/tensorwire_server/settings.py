@@ -9,8 +9,7 @@ import platformdirs
 from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .engine import Execution
-from .peers import Peer
+Execution = Literal["auto", "reference", "compiled"]
 
 
 class Settings(BaseSettings):
@@ -57,11 +56,17 @@ class Settings(BaseSettings):
         default="auto",
         description="auto; or, to track down a fault, reference (NumPy only) or compiled (kernels only)",
     )
+    log_format: Literal["text", "json"] = Field(default="text", description="text, or json for an object on each line")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        default="info", description="debug, which logs every SDK request; info; warning; or error"
+    )
 
     @field_validator("peers")
     @classmethod
     def _check_peers(cls, text: str | None) -> str | None:
         for url in _listed(text):
+            from .peers import Peer  # slow to import, and --help reads this module
+
             Peer(url)
         return text
 

@@ -1,5 +1,6 @@
 """All that one tenant holds and may reach. It shares only the device, its kernels and what it publishes."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,11 +8,13 @@ from typing import TYPE_CHECKING
 from tensorwire_schemas.errors import LimitError, UnknownHandleError, quoted
 from tensorwire_schemas.limits import MAX_REST_HANDLES
 
+from . import logs
 from .disk import DEFAULT_DISK_LIMIT, Disk
 from .engine import Engine
 from .executor import Lane
 from .leases import Leases, session_grace
 from .memory import Pool, Tensor
+from .meters import Meters
 from .names import Names, ProgramFiles
 from .programs import Programs
 from .runner import Runner
@@ -28,6 +31,7 @@ class Tenant:
         self.grant: Grant | None = None
         """That of its present token. The owner has none, and neither has a tenant whose token was revoked."""
         settings = service.settings
+        self.meters = Meters()
         self.executor = Lane(service.executor)
         self.engine = Engine(pool, settings.execution, service.compiler, service.executor.stopped)
         self.runner = Runner(self.engine)
@@ -77,14 +81,30 @@ class Tenant:
 
     def sweep(self) -> None:
         for session in self.sessions.expire(Session.in_use):
+            if not session.closed:
+                logs.event(logging.INFO, "A client's lease ran out", tenant=self.name, client=session.id)
             session.close()
         self.handles.expire()
 
+    def visible(self) -> list["Tenant"]:
+        """Those that it may know about."""
+        return [*self.service.tenants.values()] if self.is_owner else [self]
+
+    def clients(self) -> list[Session]:
+        return [session for session in self.sessions if not session.closed]
+
+    def pending(self) -> int:
+        """Its requests that are waiting for their turn or running."""
+        return self.executor.pending + sum([session.pending for session in self.sessions])
+
+    def stored_programs(self) -> int:
+        return sum([len(session.workspace.programs) for session in self.sessions])
+
     def counters(self) -> dict[str, int]:
         """The owner's are those of the whole server."""
-        tenants = [*self.service.tenants.values()] if self.is_owner else [self]
+        tenants = self.visible()
         return {
             "kernels_launched": sum([tenant.engine.launched for tenant in tenants]),
             "kernels_compiled": sum([tenant.engine.compiled for tenant in tenants]),
-            "memory_used": sum([tenant.pool.used for tenant in tenants]),
+            "memory_used": self.service.heap.used if self.is_owner else self.pool.used,
         }

@@ -1,10 +1,13 @@
 """`tensorwire token ...`. They change only files, so they work whether or not a server is running."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ByteSize, Field
+
+from tensorwire_schemas.tables import size, table
 
 from . import credentials
 from .tokens import Tokens
@@ -35,13 +38,14 @@ def revoke(data_dir: Path, name: str) -> None:
 
 
 def _size(limit: int | None) -> str:
-    return "default" if limit is None else ByteSize(limit).human_readable()
+    return "default" if limit is None else size(limit)
 
 
 def tabulate(data_dir: Path) -> None:
     rows = [("NAME", "MEMORY", "DISK", "CREATED")]
     for grant in Tokens(data_dir).grants():
         rows.append((grant.tenant, _size(grant.memory_limit), _size(grant.disk_limit), f"{grant.created:%FT%TZ}"))
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(table(rows))
+
+
+ACTIONS: dict[str, Callable[..., None]] = {"show": show, "create": create, "list": tabulate, "revoke": revoke}

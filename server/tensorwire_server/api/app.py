@@ -1,36 +1,46 @@
 """The FastAPI application. Every error leaves it as a problem document."""
 
-import json
 import traceback
-from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.routing import Match
+from starlette.routing import Match, Mount
 
 from tensorwire_schemas import __version__
 from tensorwire_schemas.errors import ArgumentError, DeviceError, MessageError, TensorwireError, quoted
 
+from .. import logs
 from ..service import Service
 from . import client_routes, peer_routes, program_routes, session_routes, status_routes, tensor_routes
-from .openapi import PROBLEM, PROBLEMS, add_schemas
+from .openapi import PROBLEMS, add_schemas
+from .problems import respond
 
+_GUIDE = """To try a route here, press **Authorize** and paste a token; on the server, `tensorwire token show` prints
+the owner's. Then open the route, and press **Try it out** and **Execute**. `POST /v1/run` is a good first one.
 
-def _respond(problem: dict[str, Any], headers: Mapping[str, str] | None = None) -> Response:
-    return Response(json.dumps(problem), problem["status"], headers, PROBLEM)
+The curl examples take the server's address from `TENSORWIRE_URL`, and the token from `TENSORWIRE_TOKEN`."""
+_TAGS = {
+    "graphs": "Run ops on tensors.",
+    "handles": "Tensors in device memory, under a lease.",
+    "names": "Tensors that are saved on disk.",
+    "programs": "Graphs that are saved on disk, and called by name.",
+    "server": "What it is, can do and holds.",
+    "sdk": "The protocol of the Python client, and of other servers.",
+}
 
 
 def _methods(request: Request) -> list[str]:
     """Starlette's own answer names only those of the first route that has the path."""
+    routes = [route for route in request.app.routes if not isinstance(route, Mount)]
     return [
         method
         for method in ("GET", "PUT", "POST", "DELETE")
-        if any(route.matches({**request.scope, "method": method})[0] is Match.FULL for route in request.app.routes)
-    ]
+        if any(route.matches({**request.scope, "method": method})[0] is Match.FULL for route in routes)
+    ] or ["GET"]
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
@@ -49,7 +59,7 @@ async def _answer_error(request: Request, error: Exception) -> Response:
             "code": status.name.lower(),
             "detail": detail,
         }
-        return _respond(problem, headers)
+        return respond(request.scope, problem, headers)
     if isinstance(error, RequestValidationError):
         error = ArgumentError("; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
     elif isinstance(error, ClientDisconnect):
@@ -57,8 +67,8 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     elif isinstance(error, DeviceError):
         request.app.state.service.fail(error)
     elif not isinstance(error, TensorwireError):
-        error = TensorwireError("the server hit a bug; its log has the details")
-    return _respond(error.to_problem(), {"WWW-Authenticate": "Bearer"} if error.status == 401 else None)
+        error = logs.bug(request.state.request_id)
+    return respond(request.scope, error.to_problem(), {"WWW-Authenticate": "Bearer"} if error.status == 401 else None)
 
 
 def _release(error: BaseException | None) -> None:
@@ -69,12 +79,16 @@ def _release(error: BaseException | None) -> None:
 
 
 def create_app(service: Service) -> FastAPI:
-    app = FastAPI(
+    app = FastAPIOffline(
         title="tensorwire",
         version=__version__,
         summary="Holds tensors on a device, and runs op graphs on them as fused kernels.",
         responses=PROBLEMS,
+        description=_GUIDE,
+        openapi_tags=[{"name": name, "description": text} for name, text in _TAGS.items()],
         redoc_url=None,
+        static_url="/docs/assets",
+        swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},  # the validator is a web site
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )

@@ -30,8 +30,7 @@ class ClientList(BaseModel):
 
 
 def _visible(tenant: Tenant) -> list[Session]:
-    tenants = tenant.service.tenants.values() if tenant.is_owner else [tenant]
-    return [session for each in tenants for session in each.sessions if not session.closed]
+    return [session for each in tenant.visible() for session in each.clients()]
 
 
 def _described(session: Session) -> Client:

@@ -1,19 +1,21 @@
 """One client's HTTP connection: the limits on its heads and silences, and the requests that are turned away."""
 
-import json
 import re
 import socket
 import time
-from typing import Any
+from typing import Any, cast
 
-from starlette.responses import Response
+from starlette.types import Scope
 
-from tensorwire_schemas.errors import HeadLimitError, TensorwireError, TlsError
+from tensorwire_schemas.errors import HeadLimitError, MessageError, TensorwireError, TlsError
 from tensorwire_schemas.messages import OFFER_PATH
+from tensorwire_schemas.sockets import unpace_loopback
 
+from ..meters import Traffic
 from ..service import Service
-from .openapi import PROBLEM
+from .observing import REQUEST_ID_HEADER, new_state, observed, record
 from .places import Places, cut
+from .problems import respond
 from .stream import Stream, UpgradingProtocol
 
 MAX_HEAD_BYTES = 64 << 10
@@ -24,10 +26,6 @@ _NEEDS_TLS = (
     "this server uses TLS, but the request was plain HTTP. Use the https:// URL that `tensorwire url` prints on "
     "the server, or start the server with --tls off."
 )
-
-
-def _answer(error: TensorwireError) -> Response:
-    return Response(json.dumps(error.to_problem()), error.status, media_type=PROBLEM)
 
 
 class Connection(UpgradingProtocol):
@@ -53,22 +51,34 @@ class Connection(UpgradingProtocol):
         super().data_received(data)
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             if self.cycle is None or self.cycle.response_complete:
-                answer = _answer(self._head_too_large())
-                headers = b"".join([b"%s: %s\r\n" % pair for pair in answer.raw_headers])
-                self.transport.write(
-                    b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n%s\r\n%s"
-                    % (headers, answer.body)
-                )
+                self._refuse_unread(self._head_too_large())
             self.transport.close()
+
+    def send_400_response(self, msg: str) -> None:
+        if self.cycle is None or self.cycle.response_complete or not self.cycle.response_started:
+            self._refuse_unread(MessageError("the request is not valid HTTP/1.1"))
+        self.transport.close()
+
+    def _refuse_unread(self, error: TensorwireError) -> None:
+        """Answers a request that could not be read, and so has not reached the app."""
+        scope: Scope = {"state": new_state(), "client": self.client}
+        answer = respond(scope, problem := error.to_problem(), {REQUEST_ID_HEADER: scope["state"]["request_id"]})
+        headers = b"".join([b"%s: %s\r\n" % pair for pair in answer.raw_headers])
+        status = f"HTTP/1.1 {error.status} {problem['title']}".encode()
+        self.transport.write(b"%s\r\nconnection: close\r\n%s\r\n%s" % (status, headers, answer.body))
+        record(self._service, scope, error.status, Traffic(sent=len(answer.body)))
 
     @staticmethod
     def _head_too_large() -> HeadLimitError:
         return HeadLimitError(f"the request's URL and headers are over the limit of {MAX_HEAD_BYTES} bytes")
 
     def on_headers_complete(self) -> None:
+        self.scope["state"] = new_state()
         self._refusal = self._admit()
         self._head_bytes = 0
-        self.app = self.config.loaded_app if self._refusal is None else _answer(self._refusal)
+        self.app = self.config.loaded_app
+        if self._refusal is not None:
+            self.app = observed(self._service, respond(cast(Scope, self.scope), self._refusal.to_problem()))
         super().on_headers_complete()
 
     def _admit(self) -> TensorwireError | None:
@@ -86,7 +96,10 @@ class Connection(UpgradingProtocol):
             return None
         authorization = dict(self.headers).get(b"authorization", b"")
         offer = service.offered(authorization) if self.url == OFFER_PATH.encode() else None
+        if offer is not None:
+            unpace_loopback(self.accepted)
         tenant = service.identify(authorization) if offer is None else offer.tenant
+        self.scope["state"]["tenant"] = tenant
         return None if tenant is None else self._places.admit(self.accepted, tenant.name)
 
     def _should_upgrade(self) -> bool:

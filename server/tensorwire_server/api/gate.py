@@ -17,6 +17,7 @@ from uvicorn.server import ServerState
 from ..service import Service
 from .app import create_app
 from .connection import Connection
+from .observing import observed
 from .places import Places
 
 _TLS_HANDSHAKE = b"\x16"
@@ -49,7 +50,7 @@ class Gate:
         self._service, self._listener, self._tls = service, listener, tls
         self._loop = asyncio.get_running_loop()
         self._config = uvicorn.Config(
-            _in_pieces(create_app(service)),
+            observed(service, _in_pieces(create_app(service))),
             ws="none",
             lifespan="off",
             log_config=None,

@@ -265,6 +265,23 @@ class DeviceInfo(BaseModel):
     kernels_compiled: int
 
 
+class TenantInfo(BaseModel):
+    name: str
+    revoked: bool = Field(description="Whether it has no token now. What it has saved stays.")
+    memory_used: int = Field(description="Bytes in live tensors.")
+    memory_limit: int
+    disk_used: int = Field(description="Bytes in named tensors and programs.")
+    disk_limit: int | None = Field(description="Null for none.")
+    names: int = Field(description="Its named tensors and programs.")
+    handles: int = Field(description="The tensors that its REST callers hold.")
+    clients: int = Field(description="Its SDK clients that hold a lease.")
+    pending: int = Field(description="Its requests that are waiting for their turn or running.")
+
+
+class TenantList(BaseModel):
+    tenants: list[TenantInfo]
+
+
 class Health(BaseModel):
     status: Literal["ok"]
 
@@ -277,3 +294,6 @@ class Problem(BaseModel):
     code: str = Field(description="Stable; programs should go by this.")
     detail: str
     node: str | None = Field(None, description="The id of the node or input at fault.")
+    request_id: str | None = Field(
+        None, description="Over REST: as in the X-Request-Id header, and in the server's log."
+    )

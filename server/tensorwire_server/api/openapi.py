@@ -1,5 +1,6 @@
 """What the OpenAPI document must be told, because the routes read and write their bodies themselves."""
 
+import copy
 import functools
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic.json_schema import models_json_schema
 from tensorwire_schemas.messages import Hello
 
 from .bodies import JSON, MSGPACK
+from .examples import illustrate
 from .models import CallBody, LoopParams, Problem, ProgramBody, RunAnswer, RunBody, TensorBody, TensorData
 
 PROBLEM = "application/problem+json"
@@ -55,6 +57,10 @@ def add_schemas(app: FastAPI) -> None:
         models = (CallBody, Hello, LoopParams, Problem, ProgramBody, RunAnswer, RunBody, TensorBody, TensorData)
         _, schemas = models_json_schema([(model, "validation") for model in models], ref_template=_REFERENCE)
         document["components"]["schemas"] |= schemas["$defs"]
+        for path, operations in document["paths"].items():
+            for method, operation in operations.items():
+                operations[method] = operation = copy.deepcopy(operation)  # routes share some parts
+                illustrate(method, path, operation)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

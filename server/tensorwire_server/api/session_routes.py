@@ -25,8 +25,10 @@ from .posts import Post
 router = APIRouter(prefix="/v1/sessions", tags=["sdk"])
 
 
-def _session(tenant: Tenant, key: str, attempt: int | None = None) -> Session:
+def _session(request: Request, key: str, attempt: int | None = None) -> Session:
+    tenant: Tenant = request.state.tenant
     session = tenant.sessions.renew(key)
+    request.state.client = session and session.id
     if session is None or session.closed:
         raise SessionError(SESSION_LOST if session is None else session.reason)
     if attempt not in (None, session.attempt):
@@ -53,7 +55,8 @@ async def open_session(request: Request, tenant: Authorized) -> Welcome:
         raise LimitError(
             f"{tenant.name} has its limit of {MAX_SESSIONS} clients; close one, or end one that GET /v1/clients lists"
         )
-    key = tenant.sessions.add(Session(tenant, _address(request)))
+    key = tenant.sessions.add(opened := Session(tenant, _address(request)))
+    request.state.client = opened.id
     return Welcome(
         session=key,
         lease_seconds=tenant.sessions.seconds,
@@ -66,9 +69,9 @@ async def open_session(request: Request, tenant: Authorized) -> Welcome:
 
 
 @router.delete("/{session}", status_code=204)
-async def close_session(session: str, tenant: Authorized) -> None:
+async def close_session(session: str, request: Request, tenant: Authorized) -> None:
     """Ends the lease, and frees the client's tensors."""
-    _session(tenant, session).close()
+    _session(request, session).close()
     tenant.sessions.remove(session)
 
 
@@ -76,18 +79,18 @@ async def close_session(session: str, tenant: Authorized) -> None:
     "/{session}/resume",
     openapi_extra={"requestBody": {"required": True, "content": {bodies.JSON: {"schema": Resume.model_json_schema()}}}},
 )
-async def resume_session(session: str, request: Request, tenant: Authorized) -> Resumed:
+async def resume_session(session: str, request: Request, _: Authorized) -> Resumed:
     """Ends the session's connections, cancels what the client has given up, and says how far its requests got."""
     resume = await bodies.read_document(request, Resume)
-    held = _session(tenant, session)
+    held = _session(request, session)
     resumed, held.address = held.resume(resume), _address(request)
     return resumed
 
 
 @router.get("/{session}/stream", status_code=101, response_class=Response)
-async def open_stream(session: str, tenant: Authorized, attempt: int = 0) -> None:
+async def open_stream(session: str, request: Request, _: Authorized, attempt: int = 0) -> None:
     """With `Connection: Upgrade` and `Upgrade: tensorwire`, the connection becomes a stream of messages."""
-    _session(tenant, session, attempt)
+    _session(request, session, attempt)
     raise HTTPException(426, "the Upgrade header did not arrive; POST the messages instead", {"Upgrade": UPGRADE_TOKEN})
 
 
@@ -98,10 +101,10 @@ async def open_stream(session: str, tenant: Authorized, attempt: int = 0) -> Non
     openapi_extra=takes(None, MESSAGE_MEDIA_TYPE),
 )
 async def exchange(
-    session: str, request: Request, tenant: Authorized, attempt: int = 0, start: int | None = None
+    session: str, request: Request, _: Authorized, attempt: int = 0, start: int | None = None
 ) -> Response:
     """Takes one message, and answers with its reply, after heartbeats if that takes long.
 
     With `start`, the body is the piece of a message that begins at that byte. Each piece but the last gets 204.
     """
-    return await Post.at(_session(tenant, session, attempt), start or 0).read(request, start is not None)
+    return await Post.at(_session(request, session, attempt), start or 0).read(request, start is not None)

@@ -2,22 +2,21 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tensorwire_schemas import __version__
 from tensorwire_schemas.dtypes import NAMES
 from tensorwire_schemas.messages import IDENTITY_HEADER, PROTOCOL_VERSION
 from tensorwire_schemas.ops import OPS
 
+from ..installed import ParamsSchema
 from ..tenants import Tenant
 from .access import Authorized
-from .models import DeviceInfo, Health, OpInfo, OpList
+from .metrics import Metrics
+from .models import DeviceInfo, Health, OpInfo, OpList, TenantInfo, TenantList
 
 router = APIRouter(tags=["server"])
 
@@ -56,34 +55,37 @@ def ops(_: Authorized) -> OpList:
                 inputs=[parameter.name for parameter in op.inputs],
                 min_inputs=op.min_inputs,
                 max_inputs=None if op.max_inputs == sys.maxsize else op.max_inputs,
-                params=op.params.model_json_schema(),
+                params=op.params.model_json_schema(schema_generator=ParamsSchema),
             )
             for name, op in sorted(OPS.items())
         ]
     )
 
 
-class _Metrics(Collector):
-    def __init__(self, tenant: Tenant) -> None:
-        self._tenant = tenant
+@router.get("/v1/tenants")
+async def list_tenants(tenant: Authorized) -> TenantList:
+    """What each tenant holds: all of them for the owner, and only itself for another tenant."""
+    if tenant.is_owner:
+        tenant.service.meet_tenants()
+    return TenantList(tenants=[*map(_described, tenant.visible())])
 
-    def collect(self) -> Iterator[Metric]:
-        tenant, counters = self._tenant, self._tenant.counters()
-        yield CounterMetricFamily(
-            "tensorwire_kernels_launched", "Kernels and library calls", counters["kernels_launched"]
-        )
-        yield CounterMetricFamily("tensorwire_kernels_compiled", "Kernels compiled", counters["kernels_compiled"])
-        yield GaugeMetricFamily("tensorwire_memory_used_bytes", "Bytes in live tensors", counters["memory_used"])
-        yield GaugeMetricFamily("tensorwire_memory_limit_bytes", "Most bytes in tensors", tenant.pool.account.limit)
-        stored = sum([len(session.programs) for session in tenant.sessions])
-        yield GaugeMetricFamily("tensorwire_stored_programs", "Programs that SDK clients have stored", stored)
-        if tenant.is_owner:
-            jobs = tenant.service.executor.jobs
-            yield GaugeMetricFamily("tensorwire_jobs", "Requests waiting for the device or on it", jobs)
-            yield from tenant.service.executor.slices.collect()
+
+def _described(tenant: Tenant) -> TenantInfo:
+    return TenantInfo(
+        name=tenant.name,
+        revoked=not tenant.is_admitted,
+        memory_used=tenant.pool.used,
+        memory_limit=tenant.pool.account.limit,
+        disk_used=tenant.disk.used.nbytes,
+        disk_limit=tenant.disk.limit,
+        names=tenant.disk.used.names,
+        handles=len(tenant.handles),
+        clients=len(tenant.clients()),
+        pending=tenant.pending(),
+    )
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(tenant: Authorized) -> Response:
-    """Counters, in Prometheus's text format."""
-    return Response(generate_latest(_Metrics(tenant)), media_type=CONTENT_TYPE_LATEST)
+    """Metrics in Prometheus's text format: the server's and every tenant's for the owner, and its own for a tenant."""
+    return Response(generate_latest(Metrics(tenant)), media_type=CONTENT_TYPE_LATEST)

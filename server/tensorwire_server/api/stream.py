@@ -14,9 +14,10 @@ from tensorwire_schemas.limits import MAX_UNACKNOWLEDGED
 from tensorwire_schemas.messages import UPGRADE_TOKEN
 from tensorwire_schemas.sockets import unpace_loopback
 
+from ..answers import refusal
 from ..intake import HEARTBEAT, Intake
 from ..service import Service
-from ..sessions import Session, refusal
+from ..sessions import Session
 
 _PATH = re.compile(rb"/v1/sessions/(\w+)/stream(?:\?attempt=(\d{1,18}))?")
 _ACCEPTED = f"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: {UPGRADE_TOKEN}\r\n\r\n".encode()
@@ -65,6 +66,7 @@ class Stream(asyncio.BufferedProtocol):
     def __init__(self, session: Session, transport: asyncio.Transport, connections: set[Any]) -> None:
         self._session = session
         self._stay_awake = session.tenant.executor.stay_awake
+        self._traffic = session.tenant.meters.stream
         self._transport = transport
         self._connections = connections
         self._intake = Intake(session, self)
@@ -97,6 +99,7 @@ class Stream(asyncio.BufferedProtocol):
             self.send(refusal(0, error))
             self._intake.close()
             self._transport.close()
+        self._traffic.received += nbytes
         self._intake.heard()
         # A new connection reads on until it has the requests that ask again for replies, which come first.
         if session.full and not self._paused and self._intake.open and self._intake.queued:
@@ -119,6 +122,7 @@ class Stream(asyncio.BufferedProtocol):
             return
         if type(message) is tuple and not self._outbox and not self._blocked:
             self._transport.write(message[0])
+            self._traffic.sent += len(message[0])
         elif len(self._outbox) > 2 * MAX_UNACKNOWLEDGED:
             self.hang_up()  # the peer goes on asking, and does not read
         elif message is not HEARTBEAT:
@@ -141,6 +145,7 @@ class Stream(asyncio.BufferedProtocol):
                 self._outbox.popleft()
             else:
                 self._transport.write(chunk)
+                self._traffic.sent += len(chunk)
         asyncio.get_running_loop().call_soon(self._write)
 
     def pause_writing(self) -> None:
