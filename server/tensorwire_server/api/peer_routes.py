@@ -1,20 +1,34 @@
 """The route by which another server collects what a client has offered it."""
 
-import itertools
+import asyncio
+from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
+from tensorwire_schemas.buffer import CHUNK_BYTES
+from tensorwire_schemas.codec import Chunk
 from tensorwire_schemas.errors import AuthenticationError
 from tensorwire_schemas.messages import OFFER_PATH
 
+from ..memory import Pool, Tensor
 from ..service import Service
-from . import bodies
 from .openapi import gives
 
 router = APIRouter(tags=["sdk"])
 
+_COPIED_BYTES = 2 * CHUNK_BYTES
 _BYTES = "application/octet-stream"
+
+
+async def _bytes_of(tensors: list[Tensor], pool: Pool) -> AsyncIterator[Chunk]:
+    """Only each tensor's end is copied. A write waits for room, so what came before has left once that is taken."""
+    for tensor in tensors:
+        left = tensor.spec.nbytes
+        for chunk in pool.chunks(tensor):
+            left -= len(chunk)
+            yield chunk if left > _COPIED_BYTES else bytes(chunk)
+            await asyncio.sleep(0)
 
 
 @router.get(
@@ -30,6 +44,7 @@ async def collect_offer(request: Request) -> Response:
             "`tensorwire token show` prints."
         )
     tensors, offer.tensors = offer.tensors, []
-    chunks = itertools.chain.from_iterable(map(offer.tenant.pool.chunks, tensors))
     size = sum([tensor.spec.nbytes for tensor in tensors])
-    return StreamingResponse(bodies.copied(chunks), media_type=_BYTES, headers={"content-length": str(size)})
+    return StreamingResponse(
+        _bytes_of(tensors, offer.tenant.pool), media_type=_BYTES, headers={"content-length": str(size)}
+    )
