@@ -1,12 +1,15 @@
-"""dask.array code on persisted float32 chunks. tensorwire has a server for each core (or each GPU), under Dask's threaded
-scheduler and under dask.distributed with one worker. The peer is dask.distributed with NumPy chunks on the same cores,
-as the faster of a process for each core and one process with a thread for each; BLAS has one thread for each task.
-Large results are persisted, and small ones gathered. All are processes on this machine.
+"""dask.array code on persisted float32 chunks. tensorwire has a server for each core (or each GPU), under Dask's
+threaded scheduler and under dask.distributed with one worker; each call starts without copies of other servers' chunks.
+The peer is dask.distributed with NumPy chunks on the same cores, as the faster of a process for each core and one
+process with a thread for each; BLAS has one thread for each task. Large results are persisted, and small ones gathered.
+All are processes on this machine.
 """
 
 import contextlib
+import functools
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
@@ -19,13 +22,15 @@ from distributed import Client, LocalCluster, wait
 
 import tensorwire.dask as twd
 
-from .measure import Pace, check, race
+from .measure import check, take_turns
 from .peers import HOST, keep_freed_memory
 from .report import NO_SLOWER, Row, Target, compare, duration, faster
 from .servers import cores, tensorwire_host
 from .wide import wanted
 
-_PACE = Pace(rounds=3, turn_seconds=0.1, pause_seconds=0.05, wake=False)
+_ROUNDS = 5
+_PAUSE_SECONDS = 0.1
+"""For the last result to be released."""
 _QUIET = {"distributed.worker.profile.enabled": False}
 _OURS = "threaded", "distributed"
 _NUMPY = "NumPy processes", "NumPy threads"
@@ -53,11 +58,12 @@ _WORK = (
     Work("GELU and row sums, 512 MiB in 160 chunks", _pipeline, (131_200, 1024), (820, 1024)),
     Work("column deviations, 512 MiB in 16 chunks", lambda x: x.std(axis=0), (1 << 17, 1024), (1 << 13, 1024)),
     Work("matmul, 4096² in 2 x 2 chunks", lambda x: x @ x, (4096, 4096), (2048, 2048), NO_SLOWER, True),
+    Work("x.T @ x, 131,072 x 256 in 8 chunks", lambda x: x.T @ x, (1 << 17, 256), (1 << 14, 256), NO_SLOWER),
     Work(
         "singular values, 65,536 x 64 in 8 chunks", lambda x: np.linalg.svd(x, False)[1], (1 << 16, 64), (1 << 13, 64)
     ),
 )
-_TINY = [Work(f"x + 1 on {n} tiny chunks", _light, (4 * n, 4), (4, 4), persisted=True) for n in (100, 1000)]
+_TINY = [Work(f"x + 1 on {n} tiny chunks", _light, (4 * n, 4), (4, 4), persisted=True) for n in (50, 500)]
 
 
 @contextlib.contextmanager
@@ -91,6 +97,11 @@ def _contender(work: Work, x: da.Array, scheduler: Any, **config: Any) -> Callab
     return call
 
 
+def _forget_copies() -> None:
+    for server in [*twd._servers._servers.values()]:
+        server.copies.clear()
+
+
 def _times(work: Work, devices: list[Any], ours: Client, peers: list[Client]) -> dict[str, float]:
     lazy = da.random.default_rng(0).random(work.shape, np.float32, chunks=work.chunks)
     expected = work.function(lazy).compute(scheduler="threads")
@@ -98,7 +109,15 @@ def _times(work: Work, devices: list[Any], ours: Client, peers: list[Client]) ->
     calls |= {name: _contender(work, lazy, by, array_optimize=optimize) for name, by in zip(_NUMPY, peers)}
     for (name, call), scheduler in zip(calls.items(), ("threads", ours, *peers)):
         check(name, dask.compute(call(), scheduler=scheduler)[0], expected, rtol=1e-3)
-    times = race(calls, _PACE)
+
+    def turn(call: Callable[[], Any]) -> float:
+        _forget_copies(), ours.run(_forget_copies)
+        time.sleep(_PAUSE_SECONDS)
+        start = time.perf_counter()
+        _result = call()
+        return time.perf_counter() - start
+
+    times = take_turns({name: functools.partial(turn, call) for name, call in calls.items()}, _ROUNDS)
     return times | {"NumPy": min([times[name] for name in _NUMPY])}
 
 
@@ -121,8 +140,8 @@ def run(device: str) -> Iterator[Row]:
             for name in _OURS:
                 yield compare(f"each task of {_TINY[1].name}, {name}", many, "NumPy", ours=name, show=_each)
                 growth = [f"{many[who] / few[who]:.1f}x" for who in (name, "NumPy")]
-                yield Row(f"time for 1000 tiny chunks over 100, {name}", growth[0], f"NumPy: {growth[1]}")
+                yield Row(f"time for 500 tiny chunks over 50, {name}", growth[0], f"NumPy: {growth[1]}")
 
 
 def _each(seconds: float) -> str:
-    return duration(seconds / 1000)
+    return duration(seconds / 500)

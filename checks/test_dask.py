@@ -26,7 +26,7 @@ from examples import dask_svd
 from proxy import Proxy
 from servers import TOKEN, Host, Server, eventually
 
-ROWS, COLUMNS, CHUNK = 393_216, 32, 16_384
+ROWS, COLUMNS, CHUNK = 393_216, 64, 8_192
 DATA_BYTES = ROWS * COLUMNS * 8
 CAP = DATA_BYTES * 15 // 16
 LEASE = 4
@@ -152,7 +152,7 @@ EXPRESSIONS = """
 np.tanh(x) * x - y; x.sum(); x.var(1, ddof=1); (x - x.mean(0)) / x.std(0); x.argmax(0); x.argmin(); (x > 0).any(0)
 np.nanstd(np.where(x > -1, x, np.nan), 0); x @ y[:8].T; np.tensordot(x, y, (0, 0)); np.einsum("ij,ik->jk", x, y)
 np.cumsum(x, 0); x[5:40:3, ::-1]; x[[3, 50, 7]]; x[x[:, 0] > 0]; np.concatenate([x, y], 1); np.zeros_like(x) + x
-abs(np.linalg.qr(x)[0]); abs(np.linalg.qr(x)[1]); np.linalg.norm(x, axis=0); np.roll(x, 3, 0); np.pad(x, 2)
+abs(np.linalg.qr(x)[0]); abs(np.linalg.qr(y)[1]); np.linalg.norm(x, axis=0); np.roll(x, 3, 0); np.pad(x, 2)
 labelled(x).std("t").data; labelled(x).groupby("group").mean().data; labelled(x).rolling(t=3).mean().data
 labelled(x).dot(labelled(y), dim="t").data; labelled(x).weighted(abs(labelled(y))).mean("t").data
 """

@@ -200,7 +200,7 @@ class Link:
             self.check_open()
             self._enqueue(Request(header))
 
-    def turn(self) -> contextlib.AbstractContextManager[Any]:
+    def turn(self) -> "threading.RLock":
         """While a thread has it, no other sends the tape, so what that thread records stays in one graph."""
         return self._talking
 

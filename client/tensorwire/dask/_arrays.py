@@ -29,7 +29,7 @@ Chunks = tuple[tuple[int, ...], ...]
 Region = tuple[slice, ...]
 
 _LARGEST_CHUNK = 128 << 20
-_CHUNKS_IN_MEMORY = 16
+_CHUNKS_IN_MEMORY = 32
 """An automatic chunk takes no more than one part in this many of the smallest server's memory."""
 
 
@@ -68,7 +68,7 @@ def _sites(chunks: Chunks, dtype: DType, servers: list[Server]) -> dict[tuple[in
 def _array(name: str, blocks: dict[tuple[int, ...], Any], chunks: Chunks, dtype: DType) -> da.Array:
     """Its meta is NumPy's, as `compute` gives NumPy. So building a graph asks nothing of a server."""
     graph = HighLevelGraph.from_collections(name, {(name, *index): block for index, block in blocks.items()})
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))  # type: ignore[no-any-return,no-untyped-call]
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))  # type: ignore[no-untyped-call]
 
 
 def _at_sites(
@@ -143,7 +143,7 @@ def create(
 
 def to_host(x: da.Array) -> da.Array:
     """The same array with NumPy chunks, each downloaded by the task that needs it: for `da.store`, or for SciPy."""
-    return x.map_blocks(_tasks.downloaded, token="download", meta=np.empty((0,) * x.ndim, x.dtype))  # type: ignore[no-any-return,no-untyped-call]
+    return x.map_blocks(_tasks.downloaded, token="download", meta=np.empty((0,) * x.ndim, x.dtype))  # type: ignore[no-any-return]
 
 
 def _url(block: Any) -> Any:
@@ -152,4 +152,4 @@ def _url(block: Any) -> Any:
 
 def locate(x: da.Array) -> np.ndarray[Any, Any]:
     """For each block, the URL of the server that has it, or None. It computes `x`, so persist that first."""
-    return x.map_blocks(_url, chunks=(1,) * x.ndim, meta=np.empty((0,) * x.ndim, object)).compute()  # type: ignore[no-any-return,no-untyped-call]
+    return x.map_blocks(_url, chunks=(1,) * x.ndim, meta=np.empty((0,) * x.ndim, object)).compute()  # type: ignore[no-any-return]

@@ -125,19 +125,11 @@ class Chunk(NDArrayOperatorsMixin):
         """It does not raise for a lost server, as Dask would retry for ever. Using the copy does."""
         _alive[self.name] = self
         with self._lock:
-            claims, fault = self._claims, None
             try:
-                claims = self._lend() if self._server is not None else claims
+                claims = self._claims if self._server is None else self._lend()
             except TensorwireError as error:
-                fault = error.at(None)
-        return (
-            (_loaded, (self.address, self.view, self.name, claims))
-            if fault is None
-            else (_Lost, (self._state(), fault))
-        )
-
-    def _state(self) -> tuple[Address, View]:
-        return self.address, self.view
+                return Lost(self.address, self.view, error.at(None)).__reduce__()
+        return _loaded, (self.address, self.view, self.name, claims)
 
     def __dask_tokenize__(self) -> object:
         return "tensorwire.dask.Chunk", self.name
@@ -202,18 +194,18 @@ class Chunk(NDArrayOperatorsMixin):
         return bool(self.item())
 
 
-class _Lost(Chunk):
-    """One that could not be pickled. Using it raises the reason."""
+class Lost(Chunk):
+    """One that has no hold on its tensor. Using it raises the reason."""
 
-    def __init__(self, state: tuple[Address, View], fault: TensorwireError) -> None:
-        super().__init__(*state)
+    def __init__(self, address: Address, view: View, fault: TensorwireError) -> None:
+        super().__init__(address, view)
         self._fault = fault
 
     def server(self) -> Server:
         raise self._fault.at(None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Lost, (self._state(), self._fault)
+        return Lost, (self.address, self.view, self._fault)
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

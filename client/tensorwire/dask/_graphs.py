@@ -1,17 +1,22 @@
 """The last step in the optimisation of a graph with remote chunks: each fused task is run by `_tasks.run`."""
 
+import contextlib
+import functools
+import sys
 from collections.abc import Callable, Mapping
 from itertools import takewhile
 from typing import Any
 
 import dask
-from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask._task_spec import Alias, DataNode, Task, TaskRef, convert_legacy_graph
 from dask.array.optimization import optimize as dask_optimize
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
+from tensorwire_schemas.errors import CancelledError, TensorwireError
+
 from . import _tasks
-from ._chunks import Chunk, Site
+from ._chunks import Chunk, Lost, Site
 
 _earlier: Callable[..., Any] = dask.config.get("array_optimize", None) or dask_optimize
 
@@ -23,11 +28,25 @@ class _Input(DataNode):
     def block_fusion(self) -> bool:
         return True
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A scheduler keeps a log of what it has sent, which must not hold a chunk after its task is forgotten."""
+        module = sys.modules.get("distributed.scheduler")
+        for scheduler in [*module.Scheduler._instances] if module and type(self.value) is Chunk else ():
+            if (state := scheduler.tasks.get(self.key)) is not None and state.run_spec is self:
+                with contextlib.suppress(TensorwireError):  # then it has no hold
+                    self.value.server().chores.add(functools.partial(self._let_go, state))
+        return _Input, (self.key, self.value)
+
+    def _let_go(self, state: Any) -> bool:
+        if forgotten := bool(state.state == "forgotten"):
+            self.value = Lost(self.value.address, self.value.view, CancelledError("the task was cancelled"))
+        return forgotten
+
 
 class _Placed:
     """A task as a function of its dependencies' values."""
 
-    def __init__(self, task: GraphNode, keys: list[Any], wait: bool) -> None:
+    def __init__(self, task: Task, keys: list[Any], wait: bool) -> None:
         self.task, self.keys, self.wait = task, keys, wait
 
     def __call__(self, *values: Any) -> Any:
@@ -50,6 +69,7 @@ def _prepared(name: Any, layer: Mapping[Any, Any]) -> dict[Any, Any]:
     """The layer that ends a `compute` gets a download before each chunk, so results do not pile up on the servers."""
     nodes = {key: _Input(key, _value(x)) if isinstance(_value(x), Chunk | Site) else x for key, x in layer.items()}
     if str(name).startswith("finalize") and isinstance(last := nodes.get(name), Task):
+        keys: dict[Any, Any]
         keys = {key: (f"download-{key[0]}", *key[1:]) for key in last.dependencies if isinstance(key, tuple)}
         nodes |= {new: Task(new, _tasks.downloaded, TaskRef(old)) for old, new in keys.items()}
         nodes[name] = last.substitute(keys)
@@ -85,7 +105,7 @@ def optimize(graph: Any, keys: Any, **options: Any) -> Any:
     layers = {name: MaterializedLayer(_prepared(name, layer), layer.annotations) for name, layer in plain.items()}
     graph = _earlier(HighLevelGraph({**graph.layers, **layers}, graph.dependencies), keys, **options)
     nodes = convert_legacy_graph(dict(graph))
-    results = set(flatten(keys if isinstance(keys, list) else [keys]))
+    results = set(flatten(keys if isinstance(keys, list) else [keys]))  # type: ignore[no-untyped-call]
     for key in [*results]:
         while isinstance(alias := nodes.get(key), Alias) and (key := alias.target) not in results:
             results.add(key)

@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tensorwire_schemas.errors import ArgumentError, SessionError, TensorwireError
@@ -27,6 +27,7 @@ _GATHER_SECONDS = 0.005
 """For more handles to be dropped, so that one request releases them all."""
 _IDLE_SECONDS = 2
 """Without a task, after which a server's copies of other servers' chunks are dropped."""
+_CHORE_SECONDS = 0.25
 _SEARCH_SECONDS = 2
 """For which a server that was not found is not looked for again."""
 
@@ -69,6 +70,8 @@ class Server:
         self.copies: dict[str, LazyBuffer] = {}
         """Of other servers' chunks, by name. The one that was used last comes last."""
         self.arriving = threading.Lock()
+        self.chores: set[Callable[[], bool]] = set()
+        """Each is called a few times a second, until it gives True."""
         self.tasks: set[object] = set()
         self.worked = time.monotonic()
         self._dropped: deque[str] = deque()
@@ -129,22 +132,36 @@ class Server:
 
     def _keep(self) -> None:
         renewal = self.link.welcome.lease_seconds / 4
-        due = time.monotonic() + renewal
+        due, looked = time.monotonic() + renewal, 0.0
         while self.usable:
             with contextlib.suppress(queue.Empty):
-                self._wake.get(timeout=min(renewal, _IDLE_SECONDS) / 4)
+                self._wake.get(timeout=min(renewal, _CHORE_SECONDS))
                 time.sleep(_GATHER_SECONDS)
                 while True:
                     self._wake.get_nowait()
             if not self.tasks and time.monotonic() - self.worked > _IDLE_SECONDS:
                 self.copies.clear()
+            if time.monotonic() - looked >= _CHORE_SECONDS:
+                self.chores -= {chore for chore in [*self.chores] if chore()}
+                looked = time.monotonic()
             with contextlib.suppress(TensorwireError):  # the next task meets it, and the lease frees what is left
                 if keys := self.dropped():
                     self.ask(release=keys)
+                self._free_cells()
                 if time.monotonic() > due:
                     self._renew()
                     due = time.monotonic() + renewal
         self.close()
+
+    def _free_cells(self) -> None:
+        """Sooner than the session would by itself, unless it is busy: then its next request does."""
+        link = self.link
+        if link.freed and not self.tasks and (turn := link.turn()).acquire(blocking=False):
+            try:
+                if not link.channel.unanswered:
+                    link.ask({"type": "handles"}, counted=False)
+            finally:
+                turn.release()
 
     def _renew(self) -> None:
         lent = [*self.lent]
