@@ -26,7 +26,7 @@ from examples import dask_svd
 from proxy import Proxy
 from servers import TOKEN, Host, Server, eventually
 
-ROWS, COLUMNS, CHUNK = 393_216, 64, 8_192
+ROWS, COLUMNS, CHUNK = 405_504, 64, 6_144
 DATA_BYTES = ROWS * COLUMNS * 8
 CAP = DATA_BYTES * 15 // 16
 LEASE = 4

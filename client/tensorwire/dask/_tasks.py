@@ -26,6 +26,8 @@ _COPIES_SHARE = 4
 """Copies of other servers' chunks may take up one part in this many of a server's memory."""
 _CAREFUL_SHARE = 16
 """Past this part, a task is waited for, so that it can be tried again without the copies if it does not fit."""
+_PAUSES = 0.02, 0.2, 1.0
+"""Seconds before a worker tries again a task that did not fit, as other workers' tasks may soon make room."""
 
 
 class _Running(threading.local):
@@ -198,12 +200,14 @@ def run(function: Callable[..., Any], args: Sequence[Any], wait: bool) -> Any:
     server, task = _choose(inputs), object()
     try:
         server.tasks.add(task)
-        try:
-            return _attempt(function, args, inputs, server, wait)
-        except OutOfMemoryError:
-            if not server.copies:
-                raise
-        server.copies.clear()
+        for pause in _PAUSES if on_worker() else (0,):
+            try:
+                return _attempt(function, args, inputs, server, wait)
+            except OutOfMemoryError:
+                if not (pause or server.copies):
+                    raise
+            server.copies.clear()
+            time.sleep(pause)
         return _attempt(function, args, inputs, server, True)
     finally:
         server.tasks.discard(task)
