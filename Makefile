@@ -44,7 +44,8 @@ test-gpu: $(READY)/cuda13 $(READY)/test
 	$(BIN)/python -m pytest --gpu $(ARGS)
 
 test-libraries: $(READY)/libraries
-	$(BIN)/python -m pytest checks/test_libraries.py checks/test_dask.py $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile \
+	    $(patsubst %,checks/test_%.py,libraries dask training special_precision) $(ARGS)
 
 test-node: $(READY)/test
 	$(BIN)/python -m pytest checks/test_node.py $(ARGS)

@@ -39,6 +39,11 @@ class _Result(NamedTuple):
     theirs: float
 
 
+def _long(results: list[_Result]) -> list[_Result]:
+    """Those in which a round trip counts for little."""
+    return [result for result in results if result.theirs > 1e-3]
+
+
 class Survey:
     """Gathers the times of many cases, each "large" or "small"."""
 
@@ -63,7 +68,7 @@ class Survey:
         self._results[size].append(_Result(compare(f"{name}, {size}", times, peer, ours=ours), *times.values()))
 
     def rows(self) -> Iterator[Row]:
-        """Worst first: by ratio if large, and by the time lost if small, where every ratio is that of a round trip."""
+        """Worst first, by the time lost: the ratio of a quick case is only that of a round trip."""
         for size, results in self._results.items():
             if not results:
                 continue
@@ -72,9 +77,10 @@ class Survey:
             work = f"**{len(results)} {self._kind}, {size}: geometric mean**"
             yield Row(work, duration(ours), duration(theirs), theirs / ours)
             if size == "large":
-                near = sum(result.row.ratio >= 0.5 for result in results)
-                yield Row("at half the peer's speed or more", f"{near} of {len(results)}")
-            results.sort(key=lambda result: result.row.ratio if size == "large" else result.theirs - result.ours)
+                for what, some in (("", results), (", where the peer takes over 1 ms", _long(results))):
+                    near = sum(result.row.ratio >= 1 / 1.2 for result in some)
+                    yield Row(f"within 1.2 times the peer's time{what}", f"{near} of {len(some)}")
+            results.sort(key=lambda result: result.theirs - result.ours)
             yield from (result.row._replace(detail=i >= _SHOWN[size]) for i, result in enumerate(results))
         if self._failures:
             raise ExceptionGroup(f"{len(self._failures)} {self._kind} failed", self._failures)

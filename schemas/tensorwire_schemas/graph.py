@@ -20,6 +20,9 @@ from .trace import SCALARS, Bound, Trace, Value
 TENSOR_LEAVES = ("handle", "tensor")
 """Leaves that take the request's next handle, or its next tensor. Those in `SCALARS` take its next number."""
 
+SLOW_OPS = frozenset({"einsum", "pullback", "solve_triangular"})
+"""Ops of which one node may take long to expand."""
+
 _NODES_PER_STRETCH = 24
 
 Positions = Annotated[tuple[NonNegativeInt, ...], Field(max_length=MAX_NODES, fail_fast=True)]
@@ -119,7 +122,7 @@ def expand(graph: Graph, handles: int, specs: Sequence[Spec]) -> Generator[None,
                 bounds += [(bound, position) for bound in trace.bounds]
                 trace.bounds.clear()
         values.append(value)
-        if position % _NODES_PER_STRETCH == _NODES_PER_STRETCH - 1:
+        if position % _NODES_PER_STRETCH == _NODES_PER_STRETCH - 1 or op in SLOW_OPS:
             yield
     for i in graph.outputs:
         if not values[i].whole:
