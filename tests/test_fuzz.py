@@ -20,6 +20,9 @@ from tensorwire_schemas.graph import encode_graph
 from tensorwire_schemas.host import TensorBuffer
 from tensorwire_schemas.messages import PROTOCOL_VERSION, parse_request
 from tensorwire_schemas.ops import OPS
+from tensorwire_server import routines
+from tensorwire_server.failures import Faults
+from tensorwire_server.routines.table import ROUTINES
 from wild import DTYPES, Wild
 
 pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 24)) // 8))
@@ -120,7 +123,41 @@ def test_tensor_bodies(target, seed):
 
 def test_every_type_rule(seed):
     wild = Wild(seed)
-    assert sum(len(wild.graph([op, op], vast=0.3)["nodes"]) for op in sorted(OPS)) > len(OPS)
+    for op in sorted(set(OPS) - {"kernel"}):  # which has a test of its own
+        graphs = (wild.graph([op, op], vast=0.3) for _ in range(50))
+        assert any(node["op"] == op for graph in graphs for node in graph["nodes"]), f"add {op} to wild.LIKELY"
+
+
+def test_a_routine_fails_or_fills_its_results(seed):
+    """Whatever is in its operands, which it may not change. What was in the memory before must not show."""
+    wild, names = Wild(seed), set(ROUTINES) - {"fourier"} | {"fft", "rfft", "irfft"}
+    for name in sorted(names):
+        ran = 0
+        for _ in range(200):
+            wild.graph([name])
+            for value in [each for each in wild.primitives if each.op == "library" and 0 < each.size < 1 << 14]:
+                if value.params.scratch < 1 << 20:
+                    ran += results_agree(value, [wild.array(x.dtype, x.shape) for x in value.inputs])
+            if ran > 2:
+                break
+        assert ran, name
+
+
+def results_agree(value, operands):
+    """False if the routine fails."""
+    found = []
+    for x in operands:
+        x.flags.writeable = False
+    for old in b"\x55", b"\xaa":
+        memory = bytearray(old * value.nbytes)
+        try:
+            with np.errstate(all="ignore"):
+                routines.call(np, value, operands, np.frombuffer(memory, value.dtype))
+        except Faults:
+            return False
+        found.append([memory[slot.byte_offset : slot.end] for slot in value.params.slots])
+    assert found[0] == found[1], value.params
+    return True
 
 
 def test_graphs(target, seed):
@@ -128,7 +165,9 @@ def test_graphs(target, seed):
     wild, ran = Wild(seed), 0
     with_params = [op for op in sorted(OPS) if OPS[op].params.model_fields]
     for _ in range(12):
-        graph = wild.graph(wild.choices(sorted(OPS) + with_params * 2, k=wild.randint(1, 5)), vast=0.02)
+        graph = wild.graph(
+            wild.choices(sorted(OPS) + with_params * 2 + ["pullback"] * 40, k=wild.randint(1, 5)), vast=0.02
+        )
         first, second = send(target, graph), send(target, graph)
         ran += first.is_success and second.is_success
         send(target, wild.mutated(graph))

@@ -9,6 +9,7 @@ import scipy.linalg
 import tensorwire as tw
 from differences import check_gradient
 from servers import Server
+from standin import open_standin
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.ops import batches, lookup
 from tensorwire_schemas.trace import Trace
@@ -176,11 +177,23 @@ def test_large_batches_are_cut_into_calls_and_spread_over_threads(dev):
         many = xp.broadcast_to(a[:, None, :16, :16], (a.shape[0], 4, 16, 16))
         return [*xp.linalg.slogdet(a), xp.fft.fft(a, axis=1), abs(xp.linalg.eig(many).eigenvalues).sum(-1)]
 
-    assert sum(value.op == "library" for value in primitives("eig", (801, 4, 16, 16))) == 2
+    assert sum(value.op == "library" for value in primitives("eig", (801, 4, 16, 16))) == 3
     agree(results, normal(801, 17, 17))
     last_is_singular = np.concatenate([normal(801, 17, 17), np.zeros((1, 17, 17))])
     with pytest.raises(tw.LinAlgError, match="singular"):
         tw.linalg.inv(last_is_singular).numpy()
+
+
+def test_what_a_library_copies_counts_against_the_quota():
+    """LAPACK copies a right side, even an empty one, and a prime length is done as a complex convolution."""
+    for op, shapes, least in [
+        ("lstsq", [(1 << 20, 1), (1 << 20, 1 << 10)], 8 << 30),
+        ("lstsq", [(1 << 30, 0), (1 << 30, 0)], 8 << 30),
+        ("lstsq", [(0, 1 << 30), (0, 0)], 8 << 30),
+        ("rfft", [(1_000_003,)], 150_000_000),
+    ]:
+        (call,) = [value.params for value in primitives(op, *shapes) if value.op == "library"]
+        assert call.scratch >= least, shapes
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
@@ -394,3 +407,8 @@ def test_repeated_values_spoil_a_gradient_only_if_their_vectors_are_used(dev):
     for vector in lambda a: tw.linalg.eigh(a).eigenvectors[:, -1], lambda a: tw.linalg.svd(a).U[:, 0]:
         check_gradient(lambda a, vector=vector: vector(a) * vector(a)[-1], a)
     assert not np.isfinite(tw.grad(lambda a: tw.linalg.eigh(a).eigenvectors[0].sum())(tw.asarray(a)).numpy()).all()
+
+
+def test_a_size_that_a_cuda_library_cannot_count_is_a_typed_error():
+    with pytest.raises(tw.LimitError, match="32 bits"), open_standin().xp.checked():
+        raise OverflowError("value too large to convert to int")

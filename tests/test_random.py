@@ -166,6 +166,9 @@ def test_parameters_are_checked_on_either_side(dev, place):
     for rule, draw in [
         ("scale", lambda: rng.normal(0, place([1, -1]))),
         ("range", lambda: rng.uniform(place(1), 0)),
+        ("range", lambda: rng.uniform(0, place(np.inf))),
+        ("range", lambda: rng.uniform(place(np.nan))),
+        ("range", lambda: rng.uniform(0, 1e39, dtype="float32")),
         ("range", lambda: rng.integers(place([0, 5]), 5)),
         ("range", lambda: rng.integers(place(257), dtype="uint8")),
         ("probability", lambda: rng.bernoulli(place(np.nan))),

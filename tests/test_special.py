@@ -86,6 +86,9 @@ def test_reductions(dev, axis):
 def test_logsumexp_at_its_edges(dev):
     a = np.array([[0, -40], [2, 2], [np.inf, 800], [-np.inf, -np.inf], [np.nan, 1], [np.inf, -np.inf], [np.inf] * 2])
     np.testing.assert_allclose(tw.special.logsumexp(a, 1).numpy(), special.logsumexp(a, 1), 1e-15)
+    for b in [1, 1], [-1, 3]:
+        got, want = (module.logsumexp(a[:2], 1, b, return_sign=True) for module in (tw.special, special))
+        np.testing.assert_allclose(tw.fetch(*got), want, 1e-15)
     assert tw.special.logsumexp(np.zeros((2, 0)), 1).tolist() == [-np.inf] * 2
 
 

@@ -21,14 +21,29 @@ FLOATS = [0.0, -0.0, 0.5, -1.5, 1.0, 2.0, 1e-320, 1e30, 1e308, math.inf, -math.i
 JUNK = [None, True, "", "x", "NaN", "float32", "\0", "é" * 300, b"", b"\xc1", [], [[]], {}, {"": 0}, [None], [1] * 40]
 
 _FILTERED = [("float32", (None, 2, None, 5)), ("float32", (2, 2, None, 3)), ("float32", (2,))]
+_SQUARE, _STATE, _VECTOR = (None, (None, 3, 3)), ("uint64", (2,)), (None, (3,))
+_DRAWS = "bits", "exponential", "normal", "permutation", "uniform"
 LIKELY = {
+    **dict.fromkeys([f"random_{kind}" for kind in _DRAWS], (_STATE,)),
+    **dict.fromkeys(["solve", "solve_triangular"], (_SQUARE, (None, (3, None)))),
+    **dict.fromkeys(["cholesky", "det", "eig", "eigh", "eigvals", "eigvalsh", "inv", "slogdet"], (_SQUARE,)),
+    **dict.fromkeys(["conv1d", "conv_transpose1d"], (("float32", (None, 2, 5)), ("float32", (2, 2, 3)), _VECTOR)),
+    **dict.fromkeys(["index_add", "index_select", "index_set"], (_VECTOR, ("int64", (3,)), _VECTOR)),
+    **dict.fromkeys(["gather", "scatter_add", "scatter_set", "take_along_axis"], (_VECTOR, ("int8", (3,)), _VECTOR)),
+    **dict.fromkeys(["avg_pool2d", "max_pool2d"], _FILTERED),
+    "random_integers": [_STATE, ("int8", ()), ("uint64", ())],
+    "isin": [("int8", (None,)), ("int64", (17,))],
+    "repeat": [_VECTOR, ("uint8", (3,))],
+    "bincount": [("int32", (3,)), _VECTOR],
+    "interp": [(None, (None,)), _VECTOR, _VECTOR, (None, ()), (None, ())],
+    "lstsq": [(None, (3, None)), (None, (3, None)), (None, ())],
     "conv2d": _FILTERED,
     "conv_transpose2d": _FILTERED,
     "attention": [("float32", (2, None, 3))] * 3,
     "dequantize": [("uint8", (None, 34))],
     "quantized_matmul": [("float32", (None, 32)), ("uint8", (None, 34))],
 }
-"""Operands for the ops that chance seldom satisfies. None is any size."""
+"""Operands for the ops that chance seldom satisfies. None is any size, or any dtype."""
 
 
 @functools.cache
@@ -56,7 +71,9 @@ class Wild(random.Random):
         size = math.prod(shape)
         if dtype.kind != "b" and size < 1000 and self.chance(0.2):
             return np.frombuffer(self.randbytes(size * dtype.itemsize), dtype).reshape(shape)
-        return (np.arange(size) % self.randrange(1, 4)).astype(dtype).reshape(shape)
+        if len(shape) > 1 and size < 1000 and self.chance(0.2):
+            return np.broadcast_to(np.eye(*shape[-2:]), shape).astype(dtype)
+        return (np.arange(1, size + 1) % self.randrange(1, 4)).astype(dtype).reshape(shape)
 
     def fitting(self, schema, root):
         """A value of the type that a JSON Schema describes, whatever its bounds."""
@@ -80,6 +97,11 @@ class Wild(random.Random):
             for name, field in schema["properties"].items()
             if name in schema.get("required", ()) or self.chance(0.5)
         }
+
+    def subscripts(self, ranks):
+        terms = ["".join(self.choices("abcd", k=rank)) for rank in ranks]
+        terms = ["..." + term[self.randrange(3) :] if self.chance(0.2) else term for term in terms]
+        return ",".join(terms) + self.choice(["", "", "->", "->...", "->...a", "->...ba"])
 
     def mutated(self, value):
         """A copy of a document, with one part changed, dropped or repeated."""
@@ -105,24 +127,24 @@ class Wild(random.Random):
     def graph(self, ops, vast=0.0):
         """A REST graph that has a node for each of those ops whose type rule took one of many wild tries.
 
-        `vast` is how often an operand is a broadcast to huge dimensions.
+        `vast` is how often an operand is a broadcast to huge dimensions. `primitives` are then those of all its tries.
         """
         trace, inputs, nodes, values = Trace(), {}, [], {}
+        self.primitives = trace.values
         usual, shape = self.choice([*DTYPES, *[np.dtype("float32")] * 8]), self.shape()
 
         def operand(likely=None):
+            dtype = usual if self.chance(0.6) else self.choice([*DTYPES, np.dtype("int64"), np.dtype("uint8")])
             if likely is not None and self.chance(0.9):
-                spec = Spec(
-                    np.dtype(likely[0]), tuple(self.choice([0, 1, 3, 17]) if d is None else d for d in likely[1])
-                )
-                return spec, trace.new("input", (), *spec, 0)
-            if values and self.chance(0.4):
+                dims = [self.choice([0, 1, 3, 17]) if dim is None else dim for dim in likely[1]]
+                spec = Spec(np.dtype(likely[0] or dtype), tuple(dims))
+            elif values and self.chance(0.4):
                 name = self.choice(list(values)[-3:])
                 return name, values[name]
-            if self.chance(0.2):
+            elif self.chance(0.2):
                 return (number := self.number()), trace.scalar(scalar_kind(number), 0)
-            dtype = usual if self.chance(0.6) else self.choice([*DTYPES, np.dtype("int64"), np.dtype("uint8")])
-            spec = Spec(dtype, tuple(shape if self.chance(0.4) else self.shape()))
+            else:
+                spec = Spec(dtype, tuple(shape if self.chance(0.4) else self.shape()))
             if not self.chance(vast):
                 return spec, trace.new("input", (), *spec, 0)
             dims = [self.choice([1 << 10, 1 << 20, 1 << 31, 1 << 40]) if self.chance(0.4) else d for d in spec.shape]
@@ -139,22 +161,33 @@ class Wild(random.Random):
             nodes.append({"id": name, "op": "broadcast_to", "inputs": [seed], "params": {"shape": x[1]}})
             return name
 
+        def attempt(op):
+            """Operands, params and the result, or None."""
+            if op == "pullback":
+                if not (forward := attempt(inner := self.choice(sorted(OPS)))) or not forward[0]:
+                    return None
+                operands, params, y = forward
+                params = {"op": inner, "params": params, "wrt": self.randrange(len(operands)), "onto": self.chance(0.3)}
+                for like in [y, operands[params["wrt"]][1]][: 1 + params["onto"]]:
+                    spec = Spec(like.dtype, like.shape)
+                    operands.append(((spec, like.shape) if like.size > 999 else spec, trace.new("input", (), *spec, 0)))
+            else:
+                low, high, likely = OPS[op].min_inputs, OPS[op].max_inputs, dict(enumerate(LIKELY.get(op, ())))
+                count = self.randrange(5) if self.chance(0.02) else self.randint(min(low, 4), min(high, 4))
+                operands, params = [operand(likely.get(i)) for i in range(count)], self.params(op)
+            if op == "einsum" and self.chance(0.9):
+                params = {"subscripts": self.subscripts([value.ndim for _, value in operands])}
+            try:
+                return operands, params, OPS[op].apply(trace, [value for _, value in operands], params)
+            except TensorwireError:
+                return None
+            except Exception as error:
+                error.add_note(f"{op} {params} on {[(x.op, x.dtype, x.shape) for _, x in operands]}")
+                raise
+
         chains = [[self.choice(["bundle", "top_k"]), op] if op == "slot" else [op] for op in ops]
         for op in itertools.chain(*chains):
-            for _ in range(60):
-                low, high = OPS[op].min_inputs, OPS[op].max_inputs
-                count = self.randrange(5) if self.chance(0.02) else self.randint(min(low, 4), min(high, 4))
-                operands, params = (
-                    [operand(dict(enumerate(LIKELY.get(op, ()))).get(i)) for i in range(count)],
-                    self.params(op),
-                )
-                try:
-                    value = OPS[op].apply(trace, [value for _, value in operands], params)
-                except TensorwireError:
-                    continue
-                except Exception as error:
-                    error.add_note(f"{op} {params} on {[(x.op, x.dtype, x.shape) for _, x in operands]}")
-                    raise
+            for operands, params, value in filter(None, map(attempt, [op] * 60)):
                 names = [source(x) for x, _ in operands]
                 values[f"n{len(nodes)}"] = value
                 nodes.append({"id": f"n{len(nodes)}", "op": op, "inputs": names, "params": params})

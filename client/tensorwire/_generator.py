@@ -165,7 +165,8 @@ class Generator:
         start, stop = _real(low, wide), _real(high, wide)
         _shape(size, start, stop)
         width = stop - start
-        return self._placed(self.random, start, self._checked(width, width < 0, "range"), size, dtype)
+        broken = (width < 0) | (width > float(np.finfo(wide).max)) | (width != width)
+        return self._placed(self.random, start, self._checked(width, broken, "range"), size, dtype)
 
     def standard_normal(self, size: Axes | None = None, dtype: DTypeLike = FLOAT64) -> LazyBuffer:
         """Normal, with mean 0 and variance 1."""

@@ -8,8 +8,8 @@ from ..trace import Value
 from .library import library
 from .movement import written
 
-CALL_WORK = 800_000_000
-"""About a tenth of a second on two cores."""
+CALL_WORK = 1 << 29
+"""Up to a tenth of a second on two cores."""
 _MAX_CALLS = 128
 
 

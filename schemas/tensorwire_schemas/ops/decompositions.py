@@ -55,7 +55,8 @@ def _run(routine: str, operands: Sequence[Value], *results: tuple[DType, Shape],
     (cubic, copies), parts = _COSTS[routine], 1 + (a.dtype in COMPLEX)
     work = cubic * math.prod(batch) * short * (long * (short + 30) + 220 * short + 3000)
     work += (largest - a.size + sum([x.size for x in operands[1:]])) * (short + 30) / 6
-    scratch = copies * largest * parts * FLOAT64.itemsize  # NumPy always works in double precision
+    copied = max(largest, long, *[x.size for x in operands])  # `lstsq` gives an empty right side a column
+    scratch = copies * copied * parts * FLOAT64.itemsize  # NumPy always works in double precision
     return batched(routine, operands, specs, range(len(batch)), work=int(work) * parts**2, scratch=scratch, **options)
 
 

@@ -39,7 +39,8 @@ def _transform(kind: str, doc: str) -> Callable[..., Value]:
         size = checked_size(shape, dtype.itemsize)
         if not x.size:
             return full(x.trace.lift(0), shape=shape, dtype=dtype)
-        size, rough = max(size, x.size), bool(_SMOOTH % n)
+        rough = bool(_SMOOTH % n)
+        size = size // shape[axis] * n if rough else max(size, x.size)  # that convolution is complex, even for `rfft`
         (result,) = batched(
             "fourier",
             [x],

@@ -1,6 +1,5 @@
 """Ops that order elements. NaN counts as the largest, and equal elements keep their order."""
 
-import builtins
 import math
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ from ..dtypes import COMPLEX, FLOAT32, FLOATS, INT32, INT64, INTEGERS, UINT64, D
 from ..errors import DTypeError, ShapeError
 from ..layout import normalize_axis
 from ..trace import Value
+from .batches import batched
 from .bundles import bundle
 from .creation import Count, iota
 from .elementwise import abs, astype, isnan, primitive, where, widened
@@ -19,9 +19,6 @@ from .reductions import min
 from .table import op
 
 _PLACE_BITS = 31
-_CALL_WORK = 1 << 29
-"""Others wait while a library runs, so rows beyond this much work go to further calls."""
-_MAX_CALLS = 64
 
 
 def _sortable(x: Value) -> Value:
@@ -45,15 +42,9 @@ def _by_rows(routine: str, x: Value, dtype: DType, cost: int, scratch: int) -> V
     length = x.shape[-1]
     rows = reshape(x, shape=(math.prod(x.shape[:-1]), length))
     rows = rows if rows.layout.strides[1] == 1 else rows.dense()
-    each = cost * (length.bit_length() + 4) * (8 if x.dtype in COMPLEX else 1)
-    step = builtins.max(_CALL_WORK // (each * length or 1), -(-rows.shape[0] // _MAX_CALLS), 1)
-    results = []
-    for start in range(0, rows.shape[0] or 1, step):
-        part = rows.view(rows.layout.slice(0, slice(start, start + step)))
-        results += library(
-            routine, [part], [Spec(dtype, part.shape)], work=each * part.size, scratch=scratch * part.size
-        )
-    return reshape(concat(*results) if len(results) > 1 else results[0], shape=x.shape)
+    work = cost * (length.bit_length() + 4) * (8 if x.dtype in COMPLEX else 1) * x.size
+    (result,) = batched(routine, [rows], [Spec(dtype, rows.shape)], [0], work=work, scratch=scratch * x.size)
+    return reshape(result, shape=x.shape)
 
 
 def _sorted(x: Value) -> Value:

@@ -133,6 +133,12 @@ def signed_logsumexp(x: Value, weights: Value, *, axis: Axes | None = None, keep
     top = (max if x.size else sum)(where(absent, -math.inf, x), axis=axis, keepdims=True)
     shift = where(isfinite(top), top, 0)
     exponents = where(absent & ~(x - shift < 80), 80, x - shift)  # finite, so a zero weight has its gradient
-    total = sum(weights * exp(exponents), axis=axis, keepdims=keepdims)
-    results = log(abs(total)) + reshape(shift, shape=total.shape), sign(total)
+    # The weights of the largest terms are added apart, so that they do not round the small ones away.
+    ones = astype(equal(exponents, 0) & isfinite(weights), dtype=x.dtype)
+    first = sum(where(equal(ones, 0), 0, weights), axis=axis, keepdims=keepdims)
+    rest = sum(weights * (exp(exponents) - ones), axis=axis, keepdims=keepdims)
+    size, side = abs(first + rest), sign(first + rest)
+    near = (size > 0.5) & (size < 2)
+    logarithm = where(near, log1p(where(near, side * rest + (side * first - 1), 0)), log(size))
+    results = logarithm + reshape(shift, shape=size.shape), side
     return bundle(*[astype(result, dtype=dtype) for result in results], names=("value", "sign"))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .batches import in_parts
+from .parts import in_parts
 from .table import routine
 
 

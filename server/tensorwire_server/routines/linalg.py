@@ -8,8 +8,7 @@ import numpy as np
 
 from tensorwire_schemas.errors import LinAlgError
 
-from .batches import in_parts
-from .parts import PART
+from .parts import PART, in_parts
 from .table import routine
 
 _SMALL = 512

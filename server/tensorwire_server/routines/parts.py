@@ -1,12 +1,14 @@
 """Spreads NumPy's work over the cores, in parts that stay in their caches. CuPy needs neither."""
 
 import contextvars
+import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 Part = TypeVar("Part")
 
@@ -39,3 +41,18 @@ def together(function: Callable[[Part], object], parts: Sequence[Part]) -> None:
             wait(others)
     for other in others:
         other.result()
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def in_parts(xp: Any, function: Callable[..., Any], arrays: Sequence[Any], axes: Sequence[int], work: int) -> None:
+    """Calls `function` on matching parts of the arrays, cut along one of `axes`. `work` counts as elements do."""
+    length, axis = max([(arrays[0].shape[i], i) for i in axes], default=(1, 0))
+    if len(parts := split(xp, length, max(work // length, 1))) == 1:
+        function(*arrays)
+        return
+    with _blas().limit(limits=1):  # its own threads would fight ours for the cores
+        together(lambda part: function(*[x[(slice(None),) * axis + (part,)] for x in arrays]), parts)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tensorwire_schemas.errors import UnsupportedError
+from tensorwire_schemas.errors import LimitError, UnsupportedError
 
 from .guard import Guard
 
@@ -28,6 +28,8 @@ class Arrays:
         try:
             with self._guard, self._cupyx.errstate(linalg="raise"):
                 yield
+        except OverflowError:
+            raise LimitError("it is too large for a CUDA library, which counts in 32 bits") from None
         except (ImportError, RuntimeError) as error:
             if not isinstance(error, ImportError) and type(error).__name__ not in _LIBRARY_ERRORS:
                 raise
