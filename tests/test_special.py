@@ -118,3 +118,10 @@ def test_gradients_at_the_edges(dev):
     assert slope("logsumexp", np.array([1000, 1000, -np.inf], "f4")).tolist() == [0.5, 0.5, 0]
     a, b = np.array([[1.0, 3, 3], [0, -2, 5]]), np.array([1.0, 2, 0])
     check_gradient(lambda a, b: (tw.special.logsumexp(a, 1), tw.special.logsumexp(a, 1, b)), a, b, order=2)
+
+
+def test_interp_has_the_slope_to_the_right_at_a_knot(dev):
+    x = tw.asarray([0.0, 1, 2, 3])
+    assert tw.interp(x, [0, 1, 3], [0, 2, 8]).tolist() == [0, 2, 5, 8]
+    assert tw.interp(x, [0, 1, 3], [0, np.inf, 8]).tolist() == [0, np.inf, np.inf, 8]
+    assert tw.grad(lambda x: tw.interp(x, [0, 1, 3], [0, 2, 8]).sum())(x[:3]).tolist() == [2, 3, 3]

@@ -81,4 +81,5 @@ def interp(x: Value, xp: Value, fp: Value, left: Value | None = None, right: Val
     # With an infinite end, one of the two ways may give NaN needlessly.
     line = where(isnan(forward), where(isnan(backward) & equal(f0, f1), f0, backward), forward)
     below, above = (end if given is None else astype(given, dtype=dtype) for given, end in ((left, f0), (right, f1)))
-    return where(isnan(x), x, where(equal(x, x0), f0, where(x < x0, below, where(x > x1, above, line))))
+    line = where(equal(x, x0) & isnan(forward), f0, line)
+    return where(isnan(x), x, where(x < x0, below, where(x > x1, above, line)))
