@@ -235,6 +235,27 @@ def test_stopping_at_any_slice_leaves_each_write_whole_or_undone(error):
     assert outcomes == {0, 3}
 
 
+def test_an_overdue_request_stops_expanding_and_keeps_its_targets():
+    polls, sums = [], [("einsum", (i, 0), {"subscripts": "i,i->i"}) for i in range(40)]
+
+    def stopped():
+        polls.append(None)
+        return OverdueError("stop") if len(polls) > 2 else None
+
+    engine = Engine(Pool(CpuBackend(1), 1 << 20), stopped=stopped)
+    graph = encode_graph([("tensor",), *sums, ("update", (0, 40), {"shape": (3,), "strides": (1,)})], keep=[40, 41])
+    lost, target = finish(engine.run(Call(graph, [engine.pool.upload(np.arange(3.0))], 0, [True], 2))).kept
+    assert len(polls) == 3
+    assert (lost.block, type(lost.failure.error), type(target.failure.error)) == (None, OverdueError, OverdueError)
+    assert engine.pool.download(target).tolist() == [0, 1, 2]
+
+
+def test_the_reference_is_not_given_a_value_past_the_quota():
+    engine = Engine(Pool(CpuBackend(1), 1 << 20), "reference")
+    (result,) = finish(engine.run(Call(encode_graph([("iota", (), {"size": 1 << 44})], [0]), [], 0, [], 1))).kept
+    assert isinstance(result.failure.error, tw.OutOfMemoryError)
+
+
 def test_the_device_is_shared_by_tenant_and_then_by_client():
     turns = Turns()
     many, one = Share(turns.root), Share(turns.root)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import BOOL, Array
-from tensorwire_schemas.errors import GraphError, OutOfMemoryError
-from tensorwire_schemas.graph import Expansion, Graph, encode_graph, expand
+from tensorwire_schemas.errors import CancelledError, GraphError, OutOfMemoryError, TensorwireError, TimeLimitError
+from tensorwire_schemas.graph import SLOW_OPS, Expansion, Graph, encode_graph, expand
 from tensorwire_schemas.trace import Value
 
 from .cache import Cache
 from .compiler.compiler import Compiler
 from .compiler.plan import Plan, Stopped
 from .compiler.prepare import live
-from .executor import BRIEF_SECONDS, Job, briefly
+from .executor import BRIEF_SECONDS, Job, briefly, until
 from .failures import Damage, Faults, OverdueError
 from .memory import Pool, Tensor
 from .reference import interpret
@@ -24,6 +24,7 @@ from .settings import Execution
 _SMALL_GRAPH_BYTES = 1 << 14
 _SMALL_VALUE = 1 << 14
 _SMALL_GRAPH = 1 << 20
+_PATIENCE_SECONDS = 1
 _ONCE_WEIGHT = 10_000
 _FREE_OPS = frozenset({"input", "scalar", "const", "view", "empty"})
 
@@ -128,7 +129,13 @@ class Engine:
             key = call.graph, call.handles, *specs, *donated
             checked = self.plans.get(key)
             if checked is None:
-                checked = self._once.get(key) or (yield from self._check(call))
+                try:
+                    checked = self._once.get(key) or (yield from self._check(call, stopped))
+                except (TimeLimitError, CancelledError) as error:
+                    damage, stopped = damage or Damage(Graph.decode(call.graph), inputs, call.request), _never
+                    ops = [position for position, node in enumerate(damage.graph.nodes) if node.inputs]
+                    damage._prune(dict.fromkeys(ops, error.at(None)), every=True)
+                    continue
                 if checked.plan is not None:
                     self.plans.put(key, checked, checked.weight)
             checked.admit(call)
@@ -169,12 +176,23 @@ class Engine:
         kept, fetched = checked.kept, checked.fetched
         return Outcome(outputs[:kept], outputs[kept:fetched], outputs[fetched:], damage.causes if damage else ())
 
-    def _check(self, call: Call) -> Job[_Checked]:
+    def _check(self, call: Call, stopped: Stopped) -> Job[_Checked]:
+        """A stop waits a while for the expansion, without which the quick steps cannot run."""
         if len(call.graph) > _SMALL_GRAPH_BYTES:
             yield None
         graph = Graph.decode(call.graph)
-        expansion = yield from briefly(expand(graph, call.handles, [tensor.spec for tensor in call.inputs]))
-        return _Checked(graph, expansion)
+        job: Job[Expansion] = expand(graph, call.handles, [tensor.spec for tensor in call.inputs])
+        if SLOW_OPS.isdisjoint([node.op for node in graph.nodes]):
+            job = briefly(job)
+        else:
+            yield None
+        due = time.monotonic() + _PATIENCE_SECONDS
+
+        def given_up() -> TensorwireError | None:
+            reason = stopped()
+            return reason if isinstance(reason, OverdueError) or time.monotonic() > due else None
+
+        return _Checked(graph, (yield from until(job, given_up)))
 
     def _plan(self, expansion: Expansion, donated: Sequence[bool], stopped: Stopped) -> Job[Plan]:
         """A stop that can do so waits for the plan, which tells the quick steps from the long ones."""
@@ -192,6 +210,9 @@ class Engine:
             return True
         if self.execution == "auto" and (self._seen.get(hash(key)) or not _is_small(checked.expansion.trace.values)):
             return True
+        limit = self.pool.account.limit
+        if any([value.size * value.dtype.itemsize > limit for value in checked.expansion.trace.values]):
+            return True  # the reference would take that from the host, where a plan fuses it away or is refused
         self._seen.put(hash(key), True)
         return False
 

@@ -57,6 +57,18 @@ def briefly(job: Generator[Any, None, Result]) -> Job[Result]:
         return result
 
 
+def until(job: Job[Result], stopped: Callable[[], TensorwireError | None]) -> Job[Result]:
+    """A job that has no effects, and so may end at any pause with the error that `stopped` gives."""
+    try:
+        while True:
+            yield next(job)
+            if (reason := stopped()) is not None:
+                raise reason.at(None)
+    except StopIteration as stop:
+        result: Result = stop.value
+        return result
+
+
 def finish(job: Job[Result]) -> Result:
     """Runs a job to its end on the calling thread, where there is no executor."""
     while True:

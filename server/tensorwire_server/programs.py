@@ -9,7 +9,7 @@ from tensorwire_schemas.limits import MAX_PROGRAM_BYTES, MAX_SESSION_PROGRAM_BYT
 from tensorwire_schemas.program import NamedProgram, Parameter, TensorType, digest
 from tensorwire_schemas.trace import Number
 
-from .executor import Job
+from .executor import Job, until
 from .memory import Tensor
 from .names import Names, ProgramFiles
 from .runner import Runner
@@ -75,7 +75,8 @@ class Programs:
         script = yield from self._runner.program(
             program, tuple([x if isinstance(x, str) else TENSOR for x in operands])
         )
-        return (yield from survey(script, [None if isinstance(x, str) else x for x in operands]))
+        job = survey(script, [None if isinstance(x, str) else x for x in operands])
+        return (yield from until(job, self._runner.engine.stopped))
 
     def _defaults(
         self, program: NamedProgram, tensors: Sequence[Tensor], given: Mapping[str, Tensor | Number] = {}

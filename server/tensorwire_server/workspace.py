@@ -39,7 +39,7 @@ from tensorwire_schemas.ops import infer
 
 from .answers import Answer
 from .engine import Call, Outcome
-from .executor import Job
+from .executor import Job, until
 from .intake import Incoming, failed
 from .memory import Failure, Tensor
 from .programs import SessionPrograms
@@ -239,8 +239,8 @@ class Workspace:
             dying and (x.block is None or self.tenant.pool.may_overwrite(x))
             for x, dying in zip(call.inputs, call.dying)
         ]
-        explanation = yield from explain(self.tenant.engine.compiler, known.script, types, donated + [False] * numbers)
-        return explanation.model_dump()
+        job = explain(self.tenant.engine.compiler, known.script, types, donated + [False] * numbers)
+        return (yield from until(job, self.tenant.engine.stopped)).model_dump()
 
     def _manage(self, request: AnyRequest) -> Job[Any]:
         names, programs = self.tenant.names, self.tenant.programs
