@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import sys
@@ -76,18 +77,24 @@ def dev(server):
 
 
 @pytest.fixture(scope="session")
-def path_server(path, tmp_path_factory, require):
+def _path_servers():
+    """pytest would stop one path's server whenever another's test comes up."""
+    with contextlib.ExitStack() as stack:
+        yield stack, {}
+
+
+@pytest.fixture(scope="session")
+def path_server(path, tmp_path_factory, require, _path_servers):
     """A server that runs every graph in one way."""
-    home = tmp_path_factory.mktemp(path)
-    flags = "--execution", "reference" if path == "reference" else "compiled", "--memory-limit", "2GiB"
-    if path == "standin":
-        require(shutil.which("g++"), "g++")
-        program = (os.path.join(os.path.dirname(__file__), "standin", "serve.py"),)
-        server = Server(home, *flags, device="cuda:0", program=program)
-    else:
-        server = Server(home, *flags, device="cuda:0" if path == "gpu" else "cpu")
-    with server:
-        yield server
+    stack, running = _path_servers
+    if path not in running:
+        flags = "--execution", "reference" if path == "reference" else "compiled", "--memory-limit", "2GiB"
+        options = {"device": "cuda:0" if path in ("standin", "gpu") else "cpu"}
+        if path == "standin":
+            require(shutil.which("g++"), "g++")
+            options["program"] = (os.path.join(os.path.dirname(__file__), "standin", "serve.py"),)
+        running[path] = stack.enter_context(Server(tmp_path_factory.mktemp(path), *flags, **options))
+    return running[path]
 
 
 @pytest.fixture

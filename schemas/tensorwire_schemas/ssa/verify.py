@@ -1,7 +1,7 @@
 """Checks a custom kernel. What only a run can show, its offsets and the lengths of its loops, is checked in the run."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..dtypes import BOOL, COMPLEX, FLOATS, INT32, INT64, INTEGERS, NAMES, ORDERED, DType, integer_range
@@ -139,7 +139,7 @@ class Program:
         if dtype is not None and self.dtypes[line] != dtype:
             raise KernelError(f"the buffer holds {self.dtypes[line]}, not {dtype}")
 
-    def _operands(self, table: dict[str, tuple[str, Collection[DType]]], op: str, *operands: Operand) -> DType:
+    def _operands(self, table: Mapping[str, tuple[str, Collection[DType]]], op: str, *operands: Operand) -> DType:
         if op not in table:
             raise KernelError(f"there is no op {quoted(op)}; there are {', '.join(sorted(table))}")
         dtype = self._value(operands[0], table[op][1])

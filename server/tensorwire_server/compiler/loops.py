@@ -125,10 +125,10 @@ def arrange(group: Group, strides: list[Shape], candidates: list[int], target: T
     if not along:
         along.append((1, (1,) * len(strides)))
     if large and along[-1][0] < target.min_lanes:
-        longest = along.pop(max(range(len(along)), key=lambda i: along[i][0]))
+        moved = along.pop(max(range(len(along)), key=lambda i: along[i][0]))
         # A processor moves far-apart elements faster one by one than in vectors, which only arithmetic makes up for.
-        scattered = target.registers is not None and mode == "elementwise" and abs(longest[1][lead]) > SHORT_STRIDE
-        along.insert(len(along) - (scattered and group.weight < _LIGHT), longest)
+        scattered = target.registers is not None and mode == "elementwise" and abs(moved[1][lead]) > SHORT_STRIDE
+        along.insert(len(along) - (scattered and group.weight < _LIGHT), moved)
 
     staged, tile, tasks, lanes = 0, (1, 1), math.prod([dim for dim, _ in outer]), along[-1][0]
     if mode == "columns":
