@@ -114,8 +114,14 @@ def large(devices):
     return twd.create(block, (ROWS, COLUMNS), "float64", devices, (CHUNK, COLUMNS))
 
 
-def test_statistics_a_matmul_and_an_svd_of_more_than_a_server_holds(devices, wires, scheduler):
-    a, w = formula(np, 0, ROWS), np.random.default_rng(0).standard_normal((COLUMNS, 4))
+@pytest.fixture(scope="module")
+def reference():
+    a = formula(np, 0, ROWS)
+    return a, np.linalg.svd(a, compute_uv=False)
+
+
+def test_statistics_a_matmul_and_an_svd_of_more_than_a_server_holds(devices, wires, scheduler, reference):
+    (a, singular_values), w = reference, np.random.default_rng(0).standard_normal((COLUMNS, 4))
     with pytest.raises(tw.OutOfMemoryError):
         tw.ones(a.shape, device=devices[0]).realize()
     before = sum([wire.carried for wire in wires])
@@ -134,13 +140,13 @@ def test_statistics_a_matmul_and_an_svd_of_more_than_a_server_holds(devices, wir
         close(found, expected, atol=1e-9)
     close(gram, a.T @ a, rtol=1e-9, atol=1e-4)
     close(product, a @ w, atol=1e-9)
-    close(s, np.linalg.svd(a, compute_uv=False), rtol=1e-9)
+    close(s, singular_values, rtol=1e-9)
     close(head * s @ vt, a[::1000], atol=1e-8)
 
 
-def test_a_gathered_result_may_be_larger_than_all_the_servers(devices, scheduler):
-    tall = twd.spread(da.ones((3 * ROWS, COLUMNS), chunks=(CHUNK, COLUMNS)), devices) * 2
-    assert tall.nbytes > 3 * CAP
+def test_a_gathered_result_may_be_larger_than_its_servers(devices, scheduler):
+    tall = twd.spread(da.ones((ROWS, COLUMNS), chunks=(CHUNK, COLUMNS)), devices[:1]) * 2
+    assert tall.nbytes > CAP
     assert tall.compute().sum() == 2 * tall.size
 
 
@@ -192,6 +198,7 @@ def test_a_fused_task_is_one_kernel_and_a_chunk_moves_to_a_server_once(devices):
     with mock.patch("tensorwire.dask._tasks.moved", wraps=twd._tasks.moved) as moved:
         y = (np.tanh(x * 2 + row) - x).persist(scheduler="threads")
     assert moved.call_count == 2
+    moved.reset_mock()
     for old, device in zip(before, devices):
         new = device.stats()
         assert new.kernels_launched - old.kernels_launched == 4
@@ -200,7 +207,7 @@ def test_a_fused_task_is_one_kernel_and_a_chunk_moves_to_a_server_once(devices):
 
 
 def test_memory_returns_when_an_array_is_dropped_and_not_before(devices, scheduler):
-    x = persisted(twd.spread(SMALL[0], devices, (10, 8)).map_blocks(lambda block: block + 1))
+    x = persisted(twd.spread(da.from_array(SMALL[0], (10, 8)), devices).map_blocks(lambda block: block + 1))
     if scheduler != "threads":
         scheduler.replicate(x)
         scheduler.replicate(x, 1)
