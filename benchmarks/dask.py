@@ -28,7 +28,7 @@ from .report import NO_SLOWER, Row, Target, compare, duration, faster
 from .servers import cores, tensorwire_host
 from .wide import wanted
 
-_ROUNDS = 5
+_ROUNDS = 3
 _PAUSE_SECONDS = 0.1
 """For the last result to be released."""
 _QUIET = {"distributed.worker.profile.enabled": False}

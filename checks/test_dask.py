@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import json
 import os
 import pickle
 import re
@@ -232,7 +233,7 @@ def test_a_pickle_has_handles_and_any_copy_keeps_the_tensor(devices):
     def elsewhere(**variables):
         return subprocess.run([sys.executable, "-c", code], input=data, env=os.environ | variables, capture_output=True)
 
-    close(eval(elsewhere(TENSORWIRE_SERVERS=devices[0].url, TENSORWIRE_TOKEN=TOKEN).stdout), [a.sum()] * 2)
+    close(json.loads(elsewhere(TENSORWIRE_SERVERS=devices[0].url, TENSORWIRE_TOKEN=TOKEN).stdout), [a.sum()] * 2)
     data = pickle.dumps(chunk)
     del chunk
     gc.collect()

@@ -77,7 +77,7 @@ class Server:
         self._dropped: deque[str] = deque()
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._control: Device | None = None
-        self._opening = threading.Lock()
+        self._opening, self._releasing = threading.Lock(), threading.Lock()
         threading.Thread(target=self._keep, name="tensorwire chunks", daemon=True).start()
 
     @property
@@ -145,13 +145,17 @@ class Server:
                 self.chores -= {chore for chore in [*self.chores] if chore()}
                 looked = time.monotonic()
             with contextlib.suppress(TensorwireError):  # the next task meets it, and the lease frees what is left
-                if keys := self.dropped():
-                    self.ask(release=keys)
+                self._release()
                 self._free_cells()
                 if time.monotonic() > due:
                     self._renew()
                     due = time.monotonic() + renewal
         self.close()
+
+    def _release(self, *keys: str) -> None:
+        with self._releasing:  # so that the process does not end while another thread has some in hand
+            if keys := (*keys, *self.dropped()):
+                self.ask(release=keys)
 
     def _free_cells(self) -> None:
         """Sooner than the session would by itself, unless it is busy: then its next request does."""
@@ -176,8 +180,7 @@ class Server:
         _servers.pop(self.device, None)
         self.copies.clear()
         with contextlib.suppress(TensorwireError):
-            if keys := [*self.owned, *self.dropped()]:
-                self.ask(release=keys)
+            self._release(*self.owned)
         if self._control is not None:
             self._control.close()
 
