@@ -60,7 +60,7 @@ test-containers: $(READY)/containers
 	$(BIN)/python -m pytest checks/test_containers.py $(ARGS)
 
 test-slow: $(READY)/slow
-	$(BIN)/python -m pytest $(patsubst %,checks/test_%.py,faults durability nginx openapi soak) $(ARGS)
+	$(BIN)/python -m pytest $(patsubst %,checks/test_%.py,faults durability nginx openapi browser soak) $(ARGS)
 
 # Either variable would override OpenBLAS's own choice of kernels, and so skew the comparison.
 bench: $(READY)/bench

@@ -134,7 +134,7 @@ class Engine:
                 except (TimeLimitError, CancelledError) as error:
                     damage, stopped = damage or Damage(Graph.decode(call.graph), inputs, call.request), _never
                     ops = [position for position, node in enumerate(damage.graph.nodes) if node.inputs]
-                    damage._prune(dict.fromkeys(ops, error.at(None)), every=True)
+                    damage.prune(dict.fromkeys(ops, error.at(None)), every=True)
                     continue
                 if checked.plan is not None:
                     self.plans.put(key, checked, checked.weight)

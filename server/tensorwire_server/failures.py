@@ -60,7 +60,7 @@ class Damage:
         for position, tensor in zip(handles + tensors, inputs):
             if (failure := tensor.active_failure()) is not None:
                 (self._lost if tensor.block is None else self._unwritten)[position] = failure
-        self._prune({})
+        self.prune({})
 
     def blame(self, faults: Faults, expansion: Expansion) -> None:
         """Prunes the nodes of `self.graph` that need the primitives at fault."""
@@ -70,11 +70,11 @@ class Damage:
                 if operand in reached:
                     reached.setdefault(value, reached[operand])
         before = self.graph.nodes
-        self._prune({i: reached[value] for i, value in enumerate(expansion.nodes) if value in reached}, faults.stopped)
+        self.prune({i: reached[value] for i, value in enumerate(expansion.nodes) if value in reached}, faults.stopped)
         if self.graph.nodes == before:
             raise next(iter(faults.errors.values()))
 
-    def _prune(self, errors: dict[int, TensorwireError], every: bool = False) -> None:
+    def prune(self, errors: dict[int, TensorwireError], every: bool = False) -> None:
         nodes, lost, unwritten, stale = list(self.graph.nodes), self._lost, self._unwritten, self._stale
         for position, (op, inputs, _) in enumerate(nodes):
             writes = op == "update" or (op == "copy" and position in unwritten)
