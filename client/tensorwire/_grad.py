@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.dtypes import COMPLEX, FLOATS, INEXACT
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 
@@ -44,8 +45,9 @@ def _backward(entries: list[Entry], last: int, seed: LazyBuffer) -> dict[int, La
         op, params, operands, sources, _ = entry = entries.pop()
         if not sources or (g := found.pop(len(entries), None)) is None:
             continue
+        operands = [_creation.zeros(x.shape, x.dtype, device=g.device) if type(x) is Spec else x for x in operands]
         joined = op in ("concat", "stack") and g.dtype not in COMPLEX
-        pieces = [*_pieces(entry, g)] if joined else [g] if op == "copy" and g.dtype in INEXACT else None
+        pieces = [*_pieces(entry, g)] if joined else [g] if op == "copy" else None
         for i, source in enumerate(sources):
             if source is None:
                 continue
@@ -102,12 +104,13 @@ def value_and_grad(
         variables = [x if x is None else _variable(x, name, others) for x, name in zip(leaves, _trees.names(structure))]
         arrays = [x for x in variables if x is not None]
         given = dict(zip([i % len(args) for i in places], _trees.unflatten(structure, iter(variables)).values()))
-        with watch.open():
-            for x in arrays:
-                watch.note(x, Entry("argument"))
+
+        def forward() -> tuple[Any, LazyBuffer, int | None]:
             result = function(*[given.get(i, x) for i, x in enumerate(args)], **kwargs)
             with watch.pause():
-                value, last = watch.source(_loss(result, has_aux))
+                return result, *watch.source(_loss(result, has_aux))
+
+        result, value, last = watch.run(arrays, forward)
         found = {} if last is None else _backward(watch.entries, last, _creation.ones_like(value))
         slopes = (found[i].copy() if i in found else _creation.zeros_like(x) for i, x in enumerate(arrays))
         gradients = tuple(_trees.unflatten(structure, (x if x is None else next(slopes) for x in variables)).values())

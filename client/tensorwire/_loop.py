@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -61,10 +62,9 @@ def loop(count: int, body: Body, state: Any = None, *, until: Until = None) -> L
         raise (ArgumentError if count < 0 else LimitError)(f"a loop has 0 to {MAX_ITERATIONS} iterations, not {count}")
     if count and WATCHES and present_watch():
         return _unrolled(count, body, state, until)
-    if tracing_tape() is None:
-        with unwatched():
-            return Jitted(functools.partial(_loop, count, body, state, until))()
-    return _loop(count, body, state, until)
+    traced = functools.partial(_loop, count, body, state, until)
+    with contextlib.nullcontext() if count else unwatched():  # a body that never runs has no part in a gradient
+        return Jitted(traced)() if tracing_tape() is None else traced()
 
 
 class _Tree:

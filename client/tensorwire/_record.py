@@ -225,8 +225,10 @@ def write(target: "LazyBuffer", values: Any, origin: str = "update") -> None:
     cell, dtype, layout = target._cell, target.dtype, target.layout()
     _, (values,), (kind,) = _prepare([values], cell.device)
     signature = infer("update", tuple(region(cell.spec, dtype, layout).items()), cell.spec, kind, "int")
-    if WATCHES and (watch := present_watch()):
-        return watch.write(target, values, origin)
+    if WATCHES:
+        if watch := present_watch():
+            return watch.write(target, values, origin)
+        refuse_watched(cell)
     if TRACING and (traced := tracing_tape()):
         return traced.write(target, values, signature, origin)
     check_numbers("update", signature, [None, values, layout.offset])

@@ -7,11 +7,11 @@ because the gradient would lose that path in silence.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorwire_schemas.dtypes import COMPLEX, INEXACT
+from tensorwire_schemas.dtypes import INEXACT, PARTS, DType
 from tensorwire_schemas.errors import TracingError, UnsupportedError
 from tensorwire_schemas.ops import Signature
 
@@ -34,10 +34,11 @@ class Entry(NamedTuple):
     op: str
     params: dict[str, Any] | None = None
     operands: Sequence[Any] = ()
-    """With the values that they had."""
+    """With the values that they had. A `Spec` stands for one whose value the gradient does not need."""
     sources: Sequence[int | None] = ()
     """The entry of each operand that is watched."""
-    bundle: bool = False
+    floats: DType | None = None
+    """The real dtype of the numbers in its cell. A bundle may have several, and has None."""
 
 
 def present_watch() -> Watch | None:
@@ -77,14 +78,24 @@ class Watch:
         self.entry_of: dict[Cell, int] = {}
         """For each watched cell's present value."""
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[None]:
+    def run(self, arguments: Sequence[LazyBuffer], function: Callable[[], Any]) -> Any:
+        """Calls the function while it watches the arguments, which are its first entries."""
         try:
             WATCHES.append(self)
-            yield
-        finally:
+            for x in arguments:
+                self.note(x, Entry("argument", floats=_part(x.dtype)))
+            result = function()
+            self._close()
+        except BaseException:
+            self._close()  # Ctrl-C may have come within the first
+            self.entries = []  # a traceback that is kept must not keep their memory
+            raise
+        return result
+
+    def _close(self) -> None:
+        self.entry_of = {}
+        if self in WATCHES:
             WATCHES.remove(self)
-            self.entry_of = {}
 
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
@@ -105,46 +116,68 @@ class Watch:
         """For the new value of x's cell."""
         self.entry_of[self._cell(x)] = self._add(entry)
 
-    def _watches(self, x: Any) -> bool:
-        return type(x) is _array.LazyBuffer and self._cell(x) in self.entry_of
+    def _index(self, x: Any) -> int | None:
+        """The entry of an operand's cell, if it is watched. Its bytes must be taken as the floats that they are."""
+        index = self.entry_of.get(self._cell(x)) if type(x) is _array.LazyBuffer else None
+        if index is not None and x.size:
+            held = self.entries[index].floats
+            if held != _part(x.dtype) and (held is not None or (x._layout is None and x.dtype not in INEXACT)):
+                raise _no_rule(f"the bytes of {held or 'a bundle'} taken as {x.dtype}")
+        return index
 
     def source(self, x: Any) -> tuple[Any, int | None]:
         """An operand that later writes do not reach, and its entry if it is watched. Call it paused."""
         if type(x) is not _array.LazyBuffer:
             return x, None
-        cell, index = x._cell, self.entry_of.get(self._cell(x))
-        whole = _record.apply("copy", (_array.LazyBuffer(cell, cell.spec),))
-        if x._layout is None:
-            return whole, index
-        view = _array.LazyBuffer(whole._cell, x._spec, x._layout)
+        cell, index, layout = x._cell, self._index(x), x._layout
+        bundle = index is not None and self.entries[index].floats is None
+        if layout is None or bundle or x.dtype != cell.spec.dtype or 2 * x.nbytes <= cell.spec.nbytes:
+            saved = _record.apply("copy", (x,))  # a row must not keep each version of an array that a loop fills
+        else:
+            saved = _array.LazyBuffer(
+                _record.apply("copy", (_array.LazyBuffer(cell, cell.spec),))._cell, x._spec, layout
+            )
         if index is None or x.dtype not in INEXACT:
-            return view, None
-        widths = {dtype.itemsize // (2 if dtype in COMPLEX else 1) for dtype in (x.dtype, whole.dtype)}
-        if x.dtype != whole.dtype and not self.entries[index].bundle and widths not in ({4}, {8}):
-            raise UnsupportedError(f"there is no gradient rule for the bytes of {whole.dtype} read as {x.dtype}")
-        params = region(cell.spec, x.dtype, x._layout)
-        return view, self._add(Entry("view", params, (whole, x._layout.offset), (index, None)))
+            return saved, None
+        if layout is not None:
+            index = self._add(
+                Entry("view", region(cell.spec, x.dtype, layout), (cell.spec, layout.offset), (index, None))
+            )
+        return saved, index
 
     def apply(
         self, op: str, operands: Sequence[Any], params: dict[str, Any] | None, signature: Signature, device: Device
     ) -> LazyBuffer:
-        bundle = signature.slots is not None
+        dtype, slots = signature.result.dtype, signature.slots
+        smooth = any([slot.dtype in INEXACT for slot in slots]) if slots else dtype in INEXACT
         with self.pause():
-            if not ((bundle or signature.result.dtype in INEXACT) and any(map(self._watches, operands))):
+            watched = any([self._index(x) is not None for x in operands])
+            if watched and op == "pullback" and not smooth:
+                raise _no_rule(f"the gradient of floats that are kept in a bundle of {dtype}")
+            if not (watched and smooth):
                 return _record.apply(op, operands, params, device)
             saved, sources = zip(*map(self.source, operands))
             result = _record.apply(op, operands, params, device)
         if any([source is not None for source in sources]):
-            self.note(result, Entry(op, params, saved, sources, bundle))
+            self.note(result, Entry(op, params, saved, sources, None if slots else _part(dtype)))
         return result
 
     def write(self, target: LazyBuffer, values: Any, origin: str) -> None:
-        cell, layout = target._cell, target.layout()
+        spec, layout = target._cell.spec, target.layout()
         with self.pause():
-            if not (self._watches(target) or (self._watches(values) and target.dtype in INEXACT)):
+            before, watched = self._index(target), self._index(values) is not None
+            if before is None and not (watched and target.dtype in INEXACT):
                 return _record.write(target, values, origin)
-            (old, before), (new, written) = self.source(_array.LazyBuffer(cell, cell.spec)), self.source(values)
+            new, written = self.source(values)
             _record.write(target, values, origin)
-        bundle = cell.spec.dtype != target.dtype or (before is not None and self.entries[before].bundle)
-        params = region(cell.spec, target.dtype, layout)
-        self.note(target, Entry("update", params, (old, new, layout.offset), (before, written, None), bundle))
+        floats = _part(target.dtype) if before is None else self.entries[before].floats
+        params = region(spec, target.dtype, layout)
+        self.note(target, Entry("update", params, (spec, new, layout.offset), (before, written, None), floats))
+
+
+def _part(dtype: DType) -> DType:
+    return PARTS.get(dtype, dtype)
+
+
+def _no_rule(what: str) -> UnsupportedError:
+    return UnsupportedError(f"there is no gradient rule for {what}; to treat it as a constant, use tw.stop_gradient(x)")

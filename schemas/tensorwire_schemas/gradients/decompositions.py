@@ -6,14 +6,14 @@ basis up to a rotation. The rules hold for a result that does not depend on that
 
 from collections.abc import Sequence
 
-from ..dtypes import COMPLEX
+from ..dtypes import COMPLEX, FLOAT64, promote
 from ..layout import Layout
 from ..ops import decompositions as d
 from ..ops import fourier
 from ..ops.bundles import slot
 from ..ops.complex import conj, imag, real_part
 from ..ops.creation import diagonal_offsets, filled, iota, tril, triu
-from ..ops.elementwise import abs, astype, equal, where
+from ..ops.elementwise import abs, astype, equal, sin, where
 from ..ops.linalg import matmul
 from ..ops.movement import concat, expand_dims, matrix_transpose, reshape
 from ..ops.parts import joined
@@ -95,7 +95,12 @@ def _inv(gs: Values, results: Values, a: Value) -> Cotangents:
 
 @routine_rule("det")
 def _det(gs: Values, results: Values, a: Value) -> Cotangents:
-    return [_row(_column(gs[0] * conj(results[0]))) * _h(d.inv(a))]
+    """The adjugate is det * inv however near to singular a matrix is, so one that is singular is moved a little."""
+    a = astype(a, dtype=promote(a.dtype, FLOAT64))
+    places = astype(iota(a.trace, size=a.shape[-1] ** 2) + 1, dtype=FLOAT64)
+    nudge = reshape(sin(places * places), shape=a.shape[-2:]) * (sum(abs(a), axis=-1, keepdims=True) * 1e-12 + 1e-100)
+    a = where(_row(_column(equal(results[0], 0))), a + nudge, a)
+    return [_row(_column(gs[0] * conj(d.det(a)))) * _h(d.inv(a))]
 
 
 @routine_rule("slogdet")
