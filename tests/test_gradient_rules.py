@@ -5,6 +5,8 @@ import pytest
 
 import tensorwire as tw
 from differences import check_gradient
+from tensorwire._watching import Watch
+from tensorwire_schemas.ops import OPS
 
 SHAPES = {
     "x": (3, 4), "y": (3, 4), "row": (4,), "column": (3, 1), "one": (), "cube": (2, 3, 4), "m": (4, 5), "long": (700,),
@@ -51,7 +53,7 @@ LINES = [
     *[f"dev.call('{name}', x, places, y, axis=1)" for name in ("scatter_add", "scatter_set")],
     "dev.call('gather', x, places, axis=1)", "dev.call('gather', x, places[:2], axis=1)",
     "dev.call('index_add', x, abs(rows), m.T[:4], axis=0)", "dev.call('index_select', x, abs(rows), axis=1)",
-    "dev.call('concat', x, y) * 2", "dev.call('bundle', rows, x, z)", "dev.call('affine', x, 2.0, 1.0)",
+    "dev.call('concat', x, y) * 2", "dev.call('bundle', x, rows, z)", "dev.call('affine', x, 2.0, 1.0)",
     *[f"nn.{name}(4 * x - 2)" for name in ("relu", "sigmoid", "silu", "elu", "gelu", "softmax", "log_softmax")],
     "nn.gelu(x, 'tanh')", "nn.softmax(cube, 1)", "nn.layer_norm(cube, row, y[0])", "nn.rms_norm(x, row)",
     "nn.attention(q, k, v)", "nn.attention(q, k, v, causal=True, scale=0.7)", "nn.attention(q, k, v, mask)",
@@ -71,6 +73,43 @@ LINES = [
     "nn.quantized_matmul(long[:64].reshape(2, 32), nn.quantize(np.eye(3, 32), 'q8_0'), 'q8_0')",
 ]  # fmt: skip
 
+OF_ONE = (
+    "positive matrix_transpose squeeze flip log_expit logit entr logsumexp i0 i0e i1 i1e gammaln gamma digamma erfc "
+    "erfcx ndtr log_ndtr erfinv erfcinv ndtri exp2 cbrt deg2rad rad2deg sinc nan_to_num fft ifft rfft sort median qr "
+    "svdvals pinv"
+)
+OF_TWO = "xlogy xlog1py rel_entr signed_logsumexp betaln nextafter fmax fmin fmod float_power heaviside"
+OF_A_SQUARE = "cholesky det slogdet inv eigvalsh eigvals"
+CALLS = [
+    *[f"dev.call('{name}', x)" for name in OF_ONE.split()],
+    *[f"dev.call('{name}', z)" for name in ("real", "imag", "irfft")],
+    *[f"dev.call('{name}', x, row)" for name in OF_TWO.split()],
+    *[f"dev.call('{name}', x @ y.T + 3 * np.eye(3))" for name in OF_A_SQUARE.split()],
+    *[f"[abs(part) for part in dev.call('{name}', x @ y.T)]" for name in ("eigh", "eig", "svd")],
+    *[f"dev.call('{name}', x[:, :3] + np.eye(3), y)" for name in ("solve", "solve_triangular")],
+    *[f"dev.call('{name}', x, axis=1)" for name in ("expand_dims", "slice", "cumulative_sum", "cumulative_prod")],
+    "dev.call('bundle', rows, x, z)",
+    "tw.linalg.lstsq(x.T, row)", "dev.call('reshape', x, shape=(2, 6))", "dev.call('permute_dims', x, axes=(1, 0))",
+    "dev.call('broadcast_to', row, shape=(3, 4))", "dev.call('unary_impl', x, op='exp')", "dev.call('powf', x, 1.5)",
+    "dev.call('binary_impl', x, y, op='mul')", "dev.call('reduce_op', x, op='sum', axis=(1,))",
+    "dev.call('to_dtype', x, dtype='float64')", "tw.take_along_axis(x, places, 1)", "tw.bincount(abs(rows), row)",
+    "dev.call('require', x, one > 0, message='never')", "dev.call('random_check', x, one < 0, rule='scale')",
+    "tw.repeat(row, abs(rows))", "tw.einsum('ij,jk->k', x, m)", "tw.pad(x, 1)", "tw.quantile(x, one)",
+    "tw.interp(x, tw.sort(row), y[0])", "dev.call('clip', x, 0.3, row)", "tw.convolve(row, x[0])",
+]  # fmt: skip
+"""The other ops. Their own tests go further."""
+
+NO_GRADIENT = {
+    "they give bools or integers": "equal not_equal less less_equal greater greater_equal logical_and logical_or "
+    "logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift "
+    "signbit isnan isinf isfinite isposinf isneginf isclose any all argmax argmin cmp check_index flatnonzero argsort "
+    "lexsort searchsorted isin quantize",
+    "they take no floats": "iota eye dequantize random_bits random_uniform random_exponential random_normal "
+    "random_integers random_permutation",
+    "the client reads a bundle with `view`": "slot",
+    "it raises": "kernel",
+}
+
 
 def function_of(line, dev):
     """The line as a function of the inputs that it names, and values for those."""
@@ -89,3 +128,18 @@ def function_of(line, dev):
 def test_a_gradient_and_its_gradient_match_finite_differences(dev, line):
     function, arrays = function_of(line, dev)
     check_gradient(function, *arrays, order=2)
+
+
+@pytest.mark.parametrize("line", CALLS)
+def test_a_gradient_matches_finite_differences(dev, line):
+    function, arrays = function_of(line, dev)
+    check_gradient(function, *arrays)
+
+
+def test_every_op_has_a_line_above_or_a_reason_to_have_no_gradient(dev, monkeypatch):
+    noted, add = {"pullback"}, Watch._add  # the second order is made of that
+    monkeypatch.setattr(Watch, "_add", lambda watch, entry: noted.add(entry.op) or add(watch, entry))
+    for line in LINES + CALLS:
+        function, arrays = function_of(line, dev)
+        tw.grad(lambda arrays, function=function: (tw.zeros(()), function(*arrays))[0])(arrays)
+    assert set(OPS) - noted == set(" ".join(NO_GRADIENT.values()).split())

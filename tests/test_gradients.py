@@ -1,6 +1,8 @@
 """`grad` and `value_and_grad` as their users meet them. test_gradient_rules.py has the calculus."""
 
 import dataclasses
+import itertools
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,9 +11,13 @@ import pytest
 import tensorwire as tw
 from differences import check_gradient
 from tensorwire import nn
+from tensorwire._grad import _Params
+from tensorwire._watching import WATCHES
 from tensorwire.ssa import Binary, DefineGlobal, Load, Special, Store
+from tensorwire_schemas.buffer import Spec
 from tensorwire_schemas.graft import _composed
 from tensorwire_schemas.layout import Layout
+from tensorwire_schemas.ops import infer
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -59,6 +65,50 @@ def test_it_records_without_a_round_trip_and_keeps_nothing(dev):
     g.realize()
     after = dev.stats()
     assert (after.memory_used - before.memory_used, after.kernels_launched - before.kernels_launched) == (x.nbytes, 1)
+
+
+def test_an_array_that_a_loop_fills_is_not_kept_at_each_step(dev):
+    def f(x):
+        states = tw.zeros((20, 1000))
+        for i in range(1, 20):
+            states[i] = states[i - 1] * x + x
+        assert states.realize().nbytes < dev.stats().memory_used - before < 6 * states.nbytes
+        return states[-1].sum()
+
+    before = dev.stats().memory_used
+    same(tw.grad(f)(tw.ones(1000)), [190] * 1000)
+
+
+def test_an_interruption_at_any_line_leaves_nothing_watched(dev):
+    def interrupt(frame, event, _):
+        if not frame.f_code.co_filename.endswith(("_watching.py", "_grad.py")):
+            return None
+        if event == "line" and next(lines) == stop:
+            raise KeyboardInterrupt
+        return interrupt
+
+    x, kept = tw.ones(()), []
+    for stop in itertools.count():  # noqa: B007
+        lines, tracer = itertools.count(), sys.gettrace()
+        sys.settrace(interrupt)
+        try:
+            g = tw.grad(tw.sin)(x)
+            break
+        except KeyboardInterrupt as error:
+            kept.append(error)  # as a REPL does
+        finally:
+            sys.settrace(tracer)
+        assert not WATCHES
+    assert len(kept) > 50
+    same(g, np.cos(1))
+
+
+def test_a_determinant_has_a_gradient_at_singular_matrices(dev):
+    matrices = np.array([[[1, 2], [2, 4]], [[1, 1], [-1, -1]], [[3, 5], [0, 0]], [[0, 0], [0, 0]], [[2, 1], [1, 3]]])
+    cofactors = matrices[:, ::-1, ::-1] * [[1, -1], [-1, 1]]
+    for dtype in ("float32", "float64", "complex128"):
+        g = tw.grad(lambda a: tw.linalg.det(a).real.sum())(tw.asarray(matrices, dtype))
+        np.testing.assert_allclose(g.numpy(), cofactors, atol=1e-9)
 
 
 def test_the_function_may_branch_on_values_and_print_them(dev):
@@ -142,6 +192,7 @@ def test_loops_in_and_around_a_gradient(dev):
     check_gradient(lambda w: scan(w, lambda h: h[0] > 0.6), X)
     descent = tw.loop(50, lambda i, x: (x - 0.25 * tw.grad(lambda x: ((x - X) ** 2).sum())(x), None), tw.zeros(3))
     same(descent.state, X)
+    same(tw.jit(tw.grad(lambda x: tw.loop(0, lambda i, h: (h * x, None), x).state.sum()))(X), [1, 1, 1])
 
 
 @pytest.mark.parametrize(
@@ -154,6 +205,8 @@ def test_loops_in_and_around_a_gradient(dev):
         (tw.sqrt, 0, np.inf), (lambda x: x**0, 0, 0), (lambda x: x**1, 0, 1), (lambda x: 0**x, 2, 0),
         (lambda x: nn.softmax(tw.stack([x, x * 0, x - np.inf]))[0], 0, 0.25),
         (lambda x: nn.max_pool2d(x * tw.ones((1, 1, 2, 2)), 2).sum(), 1, 1),
+        (lambda x: tw.std(x * tw.ones(3)), 1, 0),
+        (lambda x: nn.attention(*[x * tw.ones((2, 1))] * 3, np.tri(2, 2, -1, dtype=bool))[1, 0], 1, 1),
     ],
 )  # fmt: skip
 def test_kinks_tails_and_unchosen_branches(dev, function, at, expected):
@@ -163,6 +216,23 @@ def test_kinks_tails_and_unchosen_branches(dev, function, at, expected):
 def _in_a_thread(x):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(tw.sin, x).result()
+
+
+def _written_in_a_thread(x):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(x.fill, 0).result()
+    return x
+
+
+def _written_as_bytes(x):
+    x.view("uint8")[6] = 0
+    return x
+
+
+def _kept_as_bytes(x):
+    memory = tw.zeros(24, "uint8")
+    memory.view("float64")[...] = x
+    return memory.copy().view("float64")
 
 
 def _by_a_kernel(x):
@@ -181,6 +251,8 @@ def _by_a_named_program(x):
     [
         lambda x: tw.asarray(np.asarray(x)), lambda x: x * float(x[0]), lambda x: tw.asarray(tw.fetch(x * 2)[0]),
         lambda x: tw.asarray(x[1:].tolist()), _in_a_thread, _by_a_kernel, _by_a_named_program,
+        lambda x: x.view("int64").copy().view("float64"), _written_in_a_thread, _written_as_bytes, _kept_as_bytes,
+        tw.grad(lambda x: (x.device.call("bundle", np.arange(2), x)[1] ** 2).sum()),
     ],
 )  # fmt: skip
 def test_a_path_that_a_gradient_cannot_follow_raises(dev, escape):
@@ -217,6 +289,14 @@ def test_a_pullback_from_rest_is_checked_like_its_op(server):
 
     assert run(1, [5, 6])["outputs"]["y"]["data"] == [0, 5, 6]
     assert (run(2, [5, 6])["code"], run(1, [5])["code"]) == ("out_of_range", "bad_shape")
+
+
+def test_a_gradient_that_expands_too_far_is_refused():
+    operands, params = [Spec(tw.float32, (64, 8192, 8192))] * 2, {"op": "solve_triangular"}
+    for _ in range(3):
+        operands, params = [*operands, operands[0]], {"op": "pullback", "params": _Params(params)}
+    with pytest.raises(tw.LimitError, match="32768 primitives"):
+        infer("pullback", tuple(params["params"].items()), *operands)
 
 
 def test_a_view_of_a_view_reads_the_same_elements():

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from ..dtypes import INEXACT
-from ..errors import UnsupportedError
+from ..errors import LimitError, UnsupportedError
 from ..ops.creation import filled
 from ..trace import Value
 from .places import added_through_take, added_through_view, region
 from .table import PRIMITIVE_RULES, ROUTINE_RULES, Cotangents, fitted
+
+_MAX_PRIMITIVES = 1 << 15
+"""For one op, whose expansion cannot be interrupted."""
 
 _ONTO = {"view": added_through_view, "take": added_through_take}
 """Rules that add to the first input's cotangent where it lies, as they may touch little of it."""
@@ -57,6 +60,8 @@ def cotangent(x: Value, y: Value, g: Value, total: Value | None = None) -> Value
     for value in reversed(values):
         if value not in found or value not in varying or not value.size:
             continue
+        if len(x.trace.values) > _MAX_PRIMITIVES:
+            raise LimitError(f"its gradient would expand to over {_MAX_PRIMITIVES} primitives")
         g = found.pop(value)
         if value.op in _ONTO:
             if (source := value.inputs[0]) in varying:

@@ -1,5 +1,6 @@
 """Rules for the ops whose primitives would be slow to go back through, or would pick an unusual slope at a kink."""
 
+import math
 from typing import Any
 
 from ..dtypes import BOOL, COMPLEX
@@ -10,7 +11,7 @@ from ..ops.elementwise import astype, equal, exp, where, widened
 from ..ops.indexing import scatter_add
 from ..ops.linalg import matmul
 from ..ops.movement import matrix_transpose
-from ..ops.reductions import sum
+from ..ops.reductions import max, std, sum
 from ..trace import Value
 from .backward import cotangent
 from .places import zeros
@@ -25,6 +26,11 @@ def _abs(g: Value, y: Value, x: Value) -> Cotangents:
 @op_rule("sign")
 def _sign(g: Value, y: Value, x: Value) -> Cotangents:
     return [] if x.dtype in COMPLEX else [None]
+
+
+@op_rule("std")
+def _std(g: Value, y: Value, x: Value, **params: Any) -> Cotangents:
+    return [apart(lambda g, x: cotangent(x, std(x, **params), g), [where(equal(y, 0), 0, g), x])]
 
 
 @op_rule("logaddexp")
@@ -59,6 +65,8 @@ def _log_softmax(g: Value, y: Value, x: Value, *, axis: int) -> Cotangents:
 def _attention(g: Value, y: Value, query: Value, key: Value, value: Value, *mask: Value, **params: Any) -> Cotangents:
     scores = nn.attention_scores(query, key, *mask, **params)
     weights, g = nn.softmax(scores), widened(g)
+    if scores.size and (mask or key.shape[-2] < query.shape[-2]):  # a query that sees no key must not spoil the others
+        weights = where(equal(max(scores, axis=-1, keepdims=True), -math.inf), 0, weights)
     weighted = weights * fitted(matmul(g, matrix_transpose(widened(value))), weights)
     of_scores = weighted - weights * sum(weighted, axis=-1, keepdims=True)
 
@@ -81,5 +89,3 @@ def _gather(g: Value, y: Value, x: Value, indices: Value, *, axis: int | None) -
     if (x.shape[:axis], x.shape[axis + 1 :]) != (y.shape[:axis], y.shape[axis + 1 :]):
         return []
     return [scatter_add(zeros(x), where(indices < 0, indices + x.shape[axis], indices), g, axis=axis)]
-
-
