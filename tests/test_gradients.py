@@ -205,7 +205,7 @@ def test_loops_in_and_around_a_gradient(dev):
         (tw.sqrt, 0, np.inf), (lambda x: x**0, 0, 0), (lambda x: x**1, 0, 1), (lambda x: 0**x, 2, 0),
         (lambda x: nn.softmax(tw.stack([x, x * 0, x - np.inf]))[0], 0, 0.25),
         (lambda x: nn.max_pool2d(x * tw.ones((1, 1, 2, 2)), 2).sum(), 1, 1),
-        (lambda x: tw.std(x * tw.ones(3)), 1, 0),
+        (lambda x: tw.std(x * tw.ones(3)), 1, 0), (lambda x: tw.interp(x, [0, 1, 2], [0, 1, 2]), 1, 1),
         (lambda x: nn.attention(*[x * tw.ones((2, 1))] * 3, np.tri(2, 2, -1, dtype=bool))[1, 0], 1, 1),
     ],
 )  # fmt: skip
