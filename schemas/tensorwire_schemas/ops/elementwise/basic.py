@@ -1,13 +1,11 @@
-"""Elementwise ops, with NumPy's broadcasting and promotion."""
+"""Promotion, arithmetic, comparisons, and the functions that are one primitive."""
 
 import math
 from collections.abc import Callable
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field
 
-from ..dtypes import (
+from ...dtypes import (
     BOOL,
     COMPLEX,
     FLOAT32,
@@ -26,11 +24,11 @@ from ..dtypes import (
     promote,
     resolve,
 )
-from ..errors import DTypeError
-from ..layout import broadcast_shapes
-from ..trace import Number, Value
-from .parts import joined, parts, partwise
-from .table import declare, op
+from ...errors import DTypeError
+from ...layout import broadcast_shapes
+from ...trace import Number, Value
+from ..parts import joined, parts
+from ..table import declare, op
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
@@ -140,33 +138,6 @@ atanh = _unary("atanh", "The inverse hyperbolic tangent.")
 
 
 @op
-def expm1(x: Value) -> Value:
-    """e**x - 1, accurate near 0."""
-    (x,) = converted(np.expm1, x)
-    if x.dtype not in COMPLEX:
-        return primitive("expm1", x)
-    a, b = parts(x)
-    wild = isinf(a) & ~isfinite(b)  # an infinite size, or none, at an unknown angle
-    near = expm1(a) * cos(b) - 2 * square(sin(b / 2)) + 0.0  # never -0
-    return joined(
-        where(wild | equal(a, -math.inf), expm1(a), near),
-        where(equal(b, 0) & ~isfinite(exp(a)), b, where(wild & (a < 0), 0, exp(a) * sin(b))),
-    )
-
-
-@op
-def tanh(x: Value) -> Value:
-    """The hyperbolic tangent."""
-    (x,) = converted(np.tanh, x)
-    result = primitive("tanh", x)
-    if x.dtype not in COMPLEX:
-        return result
-    # At infinity, the standard gives the imaginary zero the sign of b, where C gives it that of sin(2 * b).
-    (a, b), (across, up) = parts(x), parts(result)
-    return joined(across, where(isinf(a) & isfinite(b), copysign(up, b), up))
-
-
-@op
 def erf(x: Value) -> Value:
     """The error function."""
     return primitive("erf", *converted(np.cbrt, x))
@@ -231,58 +202,6 @@ def greater_equal(x1: Value, x2: Value) -> Value:
 
 
 @op
-def logical_and(x1: Value, x2: Value) -> Value:
-    """Whether both are nonzero."""
-    return astype(x1, dtype=BOOL) & astype(x2, dtype=BOOL)
-
-
-@op
-def logical_or(x1: Value, x2: Value) -> Value:
-    """Whether either is nonzero."""
-    return astype(x1, dtype=BOOL) | astype(x2, dtype=BOOL)
-
-
-@op
-def logical_xor(x1: Value, x2: Value) -> Value:
-    """Whether exactly one is nonzero."""
-    return bitwise_xor(astype(x1, dtype=BOOL), astype(x2, dtype=BOOL))
-
-
-@op
-def logical_not(x: Value) -> Value:
-    """Whether x is zero."""
-    return ~astype(x, dtype=BOOL)
-
-
-@op
-def bitwise_invert(x: Value) -> Value:
-    """~x."""
-    (x,) = converted(np.invert, x)
-    ones = True if x.dtype == BOOL else -1 if x.dtype in SIGNED else integer_range(x.dtype)[1]
-    return bitwise_xor(x, x.trace.lift(ones))
-
-
-def _shift(name: str, x1: Value, x2: Value) -> Value:
-    x1, x2 = converted(np.left_shift, x1, x2)
-    last = x1.dtype.itemsize * 8 - 1
-    within = (x2 >= 0) & (x2 <= last)
-    shifted = primitive(name, x1, where(within, x2, last))
-    return shifted if name == "right_shift" and x1.dtype in SIGNED else where(within, shifted, 0)
-
-
-@op
-def bitwise_left_shift(x1: Value, x2: Value) -> Value:
-    """x1 << x2."""
-    return _shift("left_shift", x1, x2)
-
-
-@op
-def bitwise_right_shift(x1: Value, x2: Value) -> Value:
-    """x1 >> x2."""
-    return _shift("right_shift", x1, x2)
-
-
-@op
 def positive(x: Value) -> Value:
     """+x."""
     return converted(np.positive, x)[0]
@@ -329,43 +248,6 @@ def reciprocal(x: Value) -> Value:
     return where(equal(abs(x), 1), x, 0) if x.dtype in INTEGERS else 1 / x
 
 
-def _rounded(name: str, x: Value) -> Value:
-    return primitive(name, x) if real(x).dtype in FLOATS else x
-
-
-@op
-def floor(x: Value) -> Value:
-    """The nearest whole number at or below x."""
-    return _rounded("floor", x)
-
-
-@op
-def ceil(x: Value) -> Value:
-    """The nearest whole number at or above x."""
-    return _rounded("ceil", x)
-
-
-@op
-def trunc(x: Value) -> Value:
-    """The nearest whole number towards zero."""
-    return _rounded("trunc", x)
-
-
-@op
-def round(x: Value, *, decimals: Annotated[int, Field(ge=-308, le=308)] = 0) -> Value:
-    """The nearest multiple of 10**-decimals, with ties to even. A complex number's parts are rounded apart."""
-    if x.dtype in COMPLEX:
-        return partwise(lambda floats: round(floats, decimals=decimals), x)
-    if decimals == 0 or (decimals > 0 and x.dtype not in FLOATS):
-        return _rounded("rint", x)
-    wide = widened(x) if x.dtype in FLOATS else astype(x, dtype=FLOAT64)
-    if decimals > 0:
-        whole = round(wide * 10.0**decimals)
-        return astype(where(isfinite(whole), whole / 10.0**decimals, wide), dtype=x.dtype)
-    whole = round(wide / 10.0**-decimals)
-    return astype(where(equal(whole, 0), whole, whole * 10.0**-decimals), dtype=x.dtype)
-
-
 @op
 def isnan(x: Value) -> Value:
     """Whether x is NaN."""
@@ -401,49 +283,3 @@ def pow(x1: Value, x2: Value) -> Value:
         else:
             exponent = x2.trace.emit("bounded", (exponent,), exponent.dtype, exponent.shape, (0, high, "power"))
     return primitive("pow", base, exponent)
-
-
-def harmless_divisor(x: Value) -> Value:
-    """1 in place of the integers 0 and -1. The hardware traps on a zero divisor, and on the least integer over -1."""
-    return where(equal(x, 0) | equal(x, -1), 1, x) if x.dtype in INTEGERS else x
-
-
-def _divmod(x1: Value, x2: Value) -> tuple[Value, Value]:
-    """Python's floored quotient and remainder. Integers divided by zero give 0 for both."""
-    x1, x2 = converted(np.floor_divide, x1, x2)
-    dtype = x1.dtype
-    x1, x2 = widened(x1), widened(x2)
-    by_zero = equal(x2, 0)
-    divisor = harmless_divisor(x2)
-    rest = primitive("fmod", x1, divisor)
-    crossed = not_equal(rest, 0) & not_equal(rest < 0, x2 < 0)
-    remainder = where(crossed, rest + x2, rest)
-    if dtype in INTEGERS:
-        quotient = primitive("divide", x1, divisor) - astype(crossed, dtype=dtype)
-        return where(by_zero, 0, where(equal(x2, -1), -x1, quotient)), remainder
-    near = (x1 - rest) / x2 - astype(crossed, dtype=x1.dtype)
-    whole = floor(near)
-    quotient = where(equal(near, 0), copysign(near, x1 / x2), where(near - whole > 0.5, whole + 1, whole))
-    quotient = where(by_zero, x1 / x2, quotient)
-    remainder = where(equal(rest, 0), copysign(rest, x2), remainder)
-    return astype(quotient, dtype=dtype), astype(remainder, dtype=dtype)
-
-
-@op
-def floor_divide(x1: Value, x2: Value) -> Value:
-    """x1 // x2. Integers divided by zero give 0."""
-    return _divmod(x1, x2)[0]
-
-
-@op
-def remainder(x1: Value, x2: Value) -> Value:
-    """x1 % x2, with the sign of x2. Integers divided by zero give 0."""
-    return _divmod(x1, x2)[1]
-
-
-@op
-def logaddexp(x1: Value, x2: Value) -> Value:
-    """log(exp(x1) + exp(x2)), without overflow on the way."""
-    x1, x2 = converted(np.logaddexp, x1, x2)
-    a, b = widened(x1), widened(x2)
-    return astype(maximum(a, b) + log1p(exp(where(equal(a, b), 0, -abs(a - b)))), dtype=x1.dtype)
