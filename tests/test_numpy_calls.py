@@ -93,17 +93,29 @@ x.flatten("F"); x.transpose(1, 0); x.transpose((0, 1)); x.transpose(None); c.tra
 m.flat.__setitem__(slice(None, None, 4), 0), m; x.T.flat.__setitem__(k[:3], v[:3]), x
 np.gradient(n, np.arange(6), axis=1)
 np.ravel_multi_index((k, 2, k[0]), (4, 3, 5)); np.gradient(c, w[:3], axis=1); np.minimum.accumulate(x[:1])
-np.inner(x, v); np.vdot(z, x)
+np.inner(x, v); np.vdot(z, x); np.take(x, k * 9, mode="wrap"); np.take(x, k - 1, 0, mode="clip"); np.take(v, p)
+np.put(x.T, k, [1, 2]), x; x.put(30, 1, "wrap"), x; np.putmask(x, p, v[:5]), x; np.choose(p * 2, [f, 1, 2.5])
+np.insert(x, 1, v, 0); np.insert(i, [2, 0, 2], 1.7, 1); np.insert(v, -1, w); np.resize(v, (2, 7)); np.ix_(k, [0, 1])
+np.apply_along_axis(lambda a, out: np.outer(a, a) * out, axis=1, arr=c, out=2); np.piecewise(x, [p], [1, 2])
+np.vander(k, 3); np.polyfit(w, x.T, 2, w=w); np.unwrap(x * 9); np.unwrap(i * 3, period=4, axis=0); np.ediff1d(v, 1, w)
+np.histogram2d(v, w, [2, [0, 0.5, 1]], density=True, weights=w); np.maximum.at(v, k, n[0]), v; np.minimum.at(i, k, 2), i
+np.minimum.at(v, k, n[0]), v; np.var(x, 1, where=p[0], ddof=1); np.std(i, where=p); np.nansum(n, where=p, initial=1)
+np.sum(np.full_like(f, 6e4, "f2"), out=np.zeros_like(x, shape=())); np.nan_to_num(n, nan=np.nanmean(n, 0))
+np.histogram(i, [0, 3, 5], weights=i.astype(int) + 2**53); np.arange(-3, 3, 0.5, dtype=int, like=x); k == range(6)
+x.flat == x[0, 0]; setattr(x, "flat", [1, 2]), x; x[np.array(1)].fill(0), x; x.partition(2) or x[:, 2]; x.clip(0, 1, y)
+v[[k[0], k[1]]]; np.percentile(x, [y[0, 0], 50]); np.digitize(y, [w[0], w[3]]); np.select([p[0, :2]], [[v[0], 1]])
+np.add(v[:2], [v[0], 1], dtype="f4"); np.gradient(v[:2], [w[0], w[1]]); np.compress([1, 0, 1], x, 0)
 """
 SHAPED_BY_VALUES = """
 np.nonzero(p); np.where(p); p.nonzero(); np.argwhere(p); np.flatnonzero(p); np.compress(p[0], x, 1); np.extract(p, x)
 np.unique(i); np.unique(k, return_index=True, return_inverse=True, return_counts=True); np.sort(np.unique_values(k))
 np.unique_all(k); np.unique_counts(k); np.unique_inverse(k); np.bincount(k, w); np.repeat(v, k); np.union1d(i, k)
-np.intersect1d(i, k); np.setdiff1d(k, i); np.setdiff1d(k[:3], [0], assume_unique=True)
+np.intersect1d(i, k); np.setdiff1d(k, i); np.setdiff1d(k[:3], [0], assume_unique=True); np.setxor1d(n, k)
+np.place(x, p, v), x; np.delete(v, v.argmax()); np.piecewise(x, [x < 0], [np.negative, 2]); np.insert(v, k[0], 1)
 """
 DESCRIPTIONS = """
 np.shape(x); np.ndim(x); np.size(x); np.size(x, 1); np.result_type(f, 1.0, i); np.can_cast(i, "f4"); np.iscomplexobj(z)
-np.isrealobj(z); x.itemsize; x[::2, ::-1].T.strides; x.copy("F").strides
+np.isrealobj(z); x.item(7), x.item(1, 2); x.itemsize; x[::2, ::-1].T.strides; x.copy("F").strides
 x.T.astype(float, order="C", copy=False).strides
 """
 
@@ -154,7 +166,7 @@ def test_a_call_gives_numpys_result_with_no_round_trip(remote, line):
 
 @pytest.mark.parametrize("line", lines(SHAPED_BY_VALUES))
 def test_a_shape_that_depends_on_values_costs_a_read(remote, line):
-    compare(remote, line, 2 if re.search("intersect|setdiff", line) else 1)
+    compare(remote, line, 4 if "setxor" in line else 2 if re.search("intersect|setdiff", line) else 1)
 
 
 @pytest.mark.parametrize("line", lines(DESCRIPTIONS))
@@ -183,7 +195,7 @@ WRITTEN_OUT = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in WRITTEN_OUT])
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in WRITTEN_OUT and ".save" not in name])
 def test_every_other_function_with_its_default_arguments(remote, name):
     parameters = inspect.signature(FUNCTIONS[name]).parameters.values()
     count = sum(p.default is p.empty for p in parameters)
@@ -207,12 +219,16 @@ def test_every_ufunc(remote, name):
         ("np.spacing(x)", TypeError, "the ufunc spacing"),
         ("scipy.special._ufuncs.j0(x)", TypeError, "the ufunc j0"),
         ("np.frompyfunc(abs, 1, 1)(x)", TypeError, "the ufunc abs"),
-        ("np.take(x, k, mode='wrap')", TypeError, "numpy.take with mode='wrap'"),
-        ("np.var(x, where=p)", TypeError, r"numpy.var with where=\.\.\."),
+        ("np.zeros_like(x, order='F')", TypeError, "numpy.zeros_like with order='F'"),
+        ("np.nanmax(x, where=p)", TypeError, r"numpy.nanmax with where=\.\.\."),
+        ("np.mean(x, dtype=int)", TypeError, "average cannot be taken in int64"),
+        ("np.pad(i, 1, constant_values=np.nan)", OverflowError, "nan does not fit"),
+        ("x.astype('>f4')", TypeError, "big-endian"),
+        ("i.view('>i2')", TypeError, "big-endian"),
         ("np.matmul(m, m, axes=[(1, 0)] * 3)", TypeError, "matmul with axes="),
         ("np.add.reduceat(v, [0, 2])", TypeError, "add.reduceat"),
         ("np.subtract.reduce(v)", TypeError, "subtract.reduce"),
-        ("np.maximum.at(v, k, 1)", TypeError, "maximum.at"),
+        ("np.multiply.at(v, k, 1)", TypeError, "multiply.at"),
         ("HOST.copy().__iadd__(x)", TypeError, r"a = a \+ x"),
         ("np.sum(x, 0, out=np.zeros(6))", TypeError, "into a local ndarray"),
         ("np.copyto(HOST.copy(), x)", TypeError, "into a local ndarray"),
@@ -245,6 +261,27 @@ def test_what_cannot_stay_remote_or_is_wrong_raises_at_the_call(remote, line, ki
 def test_indices_outside_the_shape_raise_when_read(remote, line):
     with pytest.raises(IndexError):
         remote(line).numpy()
+
+
+SCALARS = """
+np.nanmean(n); np.nanmax(n); np.nanvar(n); np.mean(x, where=p); x.sum().astype("f4"); x.sum().copy(); z.sum().real
+np.bitwise_or.reduce(k); np.digitize(v[0], w); np.max(x[:0], initial=1)
+"""
+
+
+@pytest.mark.parametrize("line", lines(SCALARS))
+def test_adding_to_what_numpy_gives_as_a_scalar_leaves_its_other_names_alone(remote, line):
+    total = first = remote(line)
+    total += 1
+    np.testing.assert_allclose(tw.fetch(first, total), [local(line), local(line) + 1], 1e-6)
+
+
+def test_saving_downloads_and_keeps_every_name(remote, tmp_path):
+    line = "np.save(at / 'a', x), np.savetxt(at / 'b', x), np.savez(at / 'c', x, kind=v, out=HOST)"
+    remote(f"{line}, np.savez_compressed(at / 'd', order=k)", at=tmp_path)
+    with np.load(tmp_path / "c.npz") as c, np.load(tmp_path / "d.npz") as d:
+        found = np.load(tmp_path / "a.npy"), np.loadtxt(tmp_path / "b"), c["arr_0"], c["kind"], c["out"], d["order"]
+    np.testing.assert_equal(found, local("x, x, x, v, HOST, k"))
 
 
 def test_bytes(remote):

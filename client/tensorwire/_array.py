@@ -1,7 +1,9 @@
 """The array type."""
 
+import array
 import math
 from collections.abc import Callable, Coroutine, Generator, Iterator
+from numbers import Number
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -28,12 +30,17 @@ Operand: TypeAlias = "LazyBuffer | ArrayLike"
 
 _API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 _GIVE_ARRAYS = frozenset({"value", "full", "copy", "astype", "where", "update", "custom_ip"})
-_OPERANDS = (int, float, complex, list, tuple, np.ndarray, np.generic)
+_OPERANDS = (int, float, complex, list, tuple, np.ndarray, np.generic, Number, range, memoryview, array.array)
+
+
+def _is_operand(other: object) -> bool:
+    """Types with their own way with ufuncs go first. Leaving out any other array would make `==` quietly False."""
+    return isinstance(other, _OPERANDS) or (hasattr(other, "__array__") and not hasattr(other, "__array_ufunc__"))
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[["LazyBuffer", Operand], "LazyBuffer"]:
     def operator(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
-        if type(other) is not LazyBuffer and not isinstance(other, _OPERANDS):
+        if type(other) is not LazyBuffer and not _is_operand(other):
             return NotImplemented  # type: ignore[no-any-return]
         return _record.apply(op, (other, self) if reflected else (self, other))
 
@@ -41,7 +48,7 @@ def _binary(op: str, reflected: bool = False) -> Callable[["LazyBuffer", Operand
 
 
 def _power(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
-    if type(other) is not LazyBuffer and not isinstance(other, _OPERANDS):
+    if type(other) is not LazyBuffer and not _is_operand(other):
         return NotImplemented  # type: ignore[no-any-return]
     return _elementwise.pow(self, other)
 
@@ -154,12 +161,6 @@ class LazyBuffer:
         """`realize`, to await."""
         return _reading.start([self], "realize_async", False, lambda _: self)
 
-    def item(self) -> Any:
-        """The only element, as a Python number."""
-        if self.size != 1:
-            raise ShapeError(f"an array of shape {self.shape} is not one value; use .any(), .all() or .numpy()")
-        return self.numpy().item()
-
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
@@ -214,6 +215,9 @@ class LazyBuffer:
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.item(), ndigits)
 
+    def __trunc__(self) -> int:
+        return int(self)
+
     def __divmod__(self, other: Operand) -> tuple["LazyBuffer", "LazyBuffer"]:
         return self // other, self % other
 
@@ -240,7 +244,8 @@ class LazyBuffer:
     astype, reshape, ravel, flatten = _methods.astype, _methods.reshape, _methods.ravel, _methods.flatten
     transpose, view, fill, sort = _methods.transpose, _methods.view, _methods.fill, _methods.sort
     tobytes, conj, conjugate, clip = _methods.tobytes, _methods.conj, _methods.conj, _methods.clip
-    real, imag, flat = _methods.part(real), _methods.part(imag), property(_methods.Flat)
+    real, imag, flat = _methods.part(real), _methods.part(imag), _methods.part(_methods.Flat)
+    item, put, partition, argpartition = _methods.item, _methods.put, _methods.partition, method(np.argpartition)
 
     sum, prod, mean, var, std = method(np.sum), method(np.prod), method(np.mean), method(np.var), method(np.std)
     max, min, argmax, argmin = method(np.max), method(np.min), method(np.argmax), method(np.argmin)

@@ -10,6 +10,7 @@ from tensorwire_schemas.ops.parts import part_layout
 from . import _record
 from ._elementwise import unary
 from ._manipulation import broadcast_to
+from ._operands import scalar
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -18,7 +19,8 @@ conj = unary("conj")
 
 
 def _part(x: LazyBuffer, index: int) -> LazyBuffer:
-    return _record.view(x, part_layout(x.layout(), index), PARTS[x.dtype])
+    view = _record.view(x, part_layout(x.layout(), index), PARTS[x.dtype])
+    return scalar(view.copy()) if x._is_scalar() else view
 
 
 def real(x: Operand, /) -> LazyBuffer:

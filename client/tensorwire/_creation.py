@@ -115,7 +115,7 @@ def _steps(count: int, device: Device | None) -> LazyBuffer:
 
 
 def _real_number(number: object) -> float:
-    held = np.asarray(number)
+    held: Any = number if type(number) is LazyBuffer else np.asarray(number)
     item = held.item() if held.size == 1 else None
     if not isinstance(item, int | float):
         raise DTypeError(f"expected a real number, not {quoted(number)}")
@@ -143,7 +143,10 @@ def arange(
         values, natural = _steps(len(range(start, stop, step)), device) * step + start, INT64
     else:
         count = max(math.ceil((stop - start) / step), 0)
-        values, natural = _steps(count, device) * float((start + step) - start) + start, FLOAT64
+        first, second = start, start + step
+        if dtype is not None and numpy_dtype(dtype).kind in "iu":  # NumPy converts these two, and steps by their gap
+            first, second = int(first), int(second)
+        values, natural = _steps(count, device) * float(second - first) + first, FLOAT64
     return values.astype(natural if dtype is None else dtype, copy=False)
 
 

@@ -49,8 +49,8 @@ class UnsupportedCall(UnsupportedError, TypeError):
 
 
 def implements(function: Function) -> Function:
-    """Registers NumPy's function of this name. A trailing underscore is not part of it."""
-    OWN[function.__name__.rstrip("_")] = function
+    """Registers NumPy's function of this name."""
+    OWN[function.__name__] = function
     return function
 
 
@@ -100,6 +100,11 @@ def _positional(parameters: Collection[Parameter]) -> list[str]:
     return [p.name for p in parameters if p.kind <= Parameter.POSITIONAL_OR_KEYWORD]
 
 
+def _is_wider(out: LazyBuffer, x: Any) -> bool:
+    """Whether `out` holds floats that are wider than x's elements. NumPy then accumulates in its dtype."""
+    return out.dtype.kind == "f" and hasattr(x, "dtype") and np.can_cast(x.dtype, out.dtype)
+
+
 class Route:
     """How the arguments of one NumPy function reach ours."""
 
@@ -126,6 +131,7 @@ class Route:
         self.shared = len([*itertools.takewhile(lambda pair: self.names.get(pair[0]) == pair[1], pairs)])
         """How many leading arguments mean the same to both."""
         self.keywords = {name for name, p in ours.items() if p.kind != p.POSITIONAL_ONLY} - {"out"}
+        self.accumulates = bool(self.leading) and "dtype" in ours and bool({"axis", "axis1"} & ours.keys())
         # An absent axis means what it does to NumPy.
         self.implied = {
             name: p.default
@@ -134,6 +140,8 @@ class Route:
         }
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], device: Device | None = None) -> Any:
+        if self.open:  # its keywords are the caller's own, and may be called `out` or `kind`
+            return self.target(*args, **kwargs)
         if not self.variadic:
             given = dict(zip(self.positions, args), **kwargs)
             if len(given) != len(args) + len(kwargs):
@@ -148,22 +156,22 @@ class Route:
             elif name in self.names:
                 matched[self.names[name]] = value
             elif not self._idle(name, value):
-                if not self.open:
-                    shown = "..." if hasattr(value, "shape") else quoted(value)
-                    raise unsupported(f"{self.name} with {name}={shown}")
-                matched[name] = value
+                shown = "..." if hasattr(value, "shape") else quoted(value)
+                raise unsupported(f"{self.name} with {name}={shown}")
         if device is not None and "device" in self.names and matched.get("device") is None:
             matched["device"] = device
         leading = [
             matched.pop(p.name, p.default) for p in self.leading if p.name in matched or p.default is not p.empty
         ]
-        result = self.target(*args, *leading, **matched)
         if out is None:
-            return result
+            return self.target(*args, *leading, **matched)
         check_output(out)
+        if self.accumulates and matched.get("dtype") is None and _is_wider(out, leading[0]):
+            matched["dtype"] = out.dtype
+        result = self.target(*args, *leading, **matched)
         if result.shape != out.shape:
             raise ShapeError(f"{self.name}: the result has shape {result.shape}, but out has {out.shape}")
-        return store(out, result)
+        return store(out, result, kwargs.get("casting", "same_kind"))
 
     def _idle(self, name: str, value: Any) -> bool:
         """Whether an argument that our function lacks changes nothing."""

@@ -13,6 +13,7 @@ from tensorwire_schemas.ops import OPS
 
 from . import _array, _record
 from ._arguments import integer, numpy_dtype
+from ._operands import scalar
 from ._tracers import Scalar, varies
 
 if TYPE_CHECKING:
@@ -161,4 +162,7 @@ def astype(x: LazyBuffer, dtype: DTypeLike, /, *, copy: bool = True, device: Dev
     x, target = _record.as_array(x), numpy_dtype(dtype)
     if device is not None and device is not x.device:
         return astype(x, target, copy=False).to_device(device)
-    return x if not copy and x.dtype == target else _record.apply("astype", (x,), {"dtype": NAMES[target]})
+    if not copy and x.dtype == target:
+        return x
+    result = _record.apply("astype", (x,), {"dtype": NAMES[target]})
+    return scalar(result) if x._is_scalar() else result

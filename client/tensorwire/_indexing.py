@@ -23,7 +23,7 @@ from tensorwire_schemas.layout import Layout, broadcast_shapes, checked_size, no
 
 from . import _array, _counting, _elementwise, _manipulation, _record
 from ._arguments import integer
-from ._operands import remote
+from ._operands import is_remote, remote, scalar
 from ._tracers import TRACING, Scalar, assume, concrete, example, holds_scalars, step, tracing_tape, varies
 
 if TYPE_CHECKING:
@@ -37,12 +37,14 @@ def _parse(key: Any, rank: int) -> list[Any]:
     """Each part as an int, a slice, None, ..., or an array of integers or booleans."""
     parts = []
     for part in key if type(key) is tuple else (key,):
+        if type(part) in (list, tuple) and is_remote(part):
+            part = remote(part)
         if not (type(part) in (int, slice, _array.LazyBuffer) or part is None or part is ...):
             if TRACING and (traced := _traced_part(part)) is not None:
                 parts.append(traced)
                 continue
             array = np.asarray(part)
-            if array.dtype.kind in "iu" and not array.shape:
+            if array.dtype.kind in "iu" and not array.shape and type(part) is not np.ndarray:
                 part = operator.index(array)
             elif array.size == 0 and not isinstance(part, np.ndarray):
                 part = array.astype(int)
@@ -58,7 +60,7 @@ def _parse(key: Any, rank: int) -> list[Any]:
         return parts
     scalars = [type(part) is _array.LazyBuffer and part._is_scalar() and part.dtype != BOOL for part in parts]
     if any(scalars) and not (len(parts) == rank and all(r or type(part) is int for r, part in zip(scalars, parts))):
-        return [int(part) if scalar else part for scalar, part in zip(scalars, parts)]
+        return [int(part) if alone else part for alone, part in zip(scalars, parts)]
     return parts
 
 
@@ -216,9 +218,7 @@ def read(x: LazyBuffer, key: Any) -> LazyBuffer:
     if any(part is ... for part in parts):
         view._layout = layout  # an array, even if x stands for a scalar
         return view
-    element = view.copy()  # NumPy gives one element as a scalar, which later writes do not reach
-    element._cell.origin = "element"
-    return element
+    return scalar(view.copy())  # which later writes do not reach
 
 
 def assignable(values: Any, x: LazyBuffer) -> LazyBuffer | bool | int | float:

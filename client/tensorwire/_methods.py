@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensorwire_schemas.dtypes import DType
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 from tensorwire_schemas.layout import Layout
 
 from . import _complex, _elementwise, _manipulation, _record
-from ._arguments import integers, numpy_dtype
+from ._arguments import Axes, integers, numpy_dtype
 from ._dispatch import can_cast, route, unsupported
+from ._indexing import assignable
+from ._operands import remote, scalar
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -29,15 +33,26 @@ def _by_column(x: LazyBuffer, order: str | None) -> bool:
 
 def copy(x: LazyBuffer, /, order: str | None = "C") -> LazyBuffer:
     """An array that later writes to x do not reach."""
-    return _record.apply("copy", (x,)) if order == "C" or not _by_column(x, order) else copy(x.T).T
+    if order != "C" and _by_column(x, order):
+        return copy(x.T).T
+    result = _record.apply("copy", (x,))
+    return scalar(result) if x._is_scalar() else result
+
+
+def _native(dtype: DTypeLike) -> DType:
+    """For the methods that are used to lay out bytes, where another byte order cannot stand for ours."""
+    if isinstance(dtype, np.dtype | str) and str(dtype).startswith(">") and not np.dtype(dtype).isnative:
+        raise unsupported(f"the big-endian dtype {dtype}")
+    return numpy_dtype(dtype)
 
 
 def astype(
     x: LazyBuffer, /, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
 ) -> LazyBuffer:
     """Converts to another dtype. Floats become integers by truncation, saturating, with NaN as 0."""
-    if casting != "unsafe" and not can_cast(x.dtype, numpy_dtype(dtype), casting):
-        raise DTypeError(f"cannot cast {x.dtype} to {numpy_dtype(dtype)} under the rule {casting!r}")
+    dtype = _native(dtype)
+    if casting != "unsafe" and not can_cast(x.dtype, dtype, casting):
+        raise DTypeError(f"cannot cast {x.dtype} to {dtype} under the rule {casting!r}")
     if order != "K" and _by_column(x, order):
         return astype(x.T, dtype, "C", copy=copy).T
     return _elementwise.astype(x, dtype, copy=copy or (order == "C" and not x.layout().is_contiguous()))
@@ -86,7 +101,7 @@ def transpose(x: LazyBuffer, /, *axes: int | Sequence[int] | None) -> LazyBuffer
 
 def view(x: LazyBuffer, /, dtype: DTypeLike | None = None) -> LazyBuffer:
     """A view that reads the same bytes as another dtype. If its size differs, so does that of the last axis."""
-    target, layout = x.dtype if dtype is None else numpy_dtype(dtype), x.layout()
+    target, layout = x.dtype if dtype is None else _native(dtype), x.layout()
     old, new = x.itemsize, target.itemsize
     if old != new:
         shape, strides, offset = layout
@@ -111,9 +126,38 @@ def sort(x: LazyBuffer, /, axis: int = -1, *args: Any, **options: Any) -> None:
     _record.write(x, route(np.sort)((x, *integers(axis), *args), options))
 
 
-def clip(x: LazyBuffer, /, min: Operand | None = None, max: Operand | None = None, **options: Any) -> LazyBuffer:
+def partition(x: LazyBuffer, /, kth: Axes, axis: int = -1, **options: Any) -> None:
+    """Partitions in place."""
+    _record.write(x, route(np.partition)((x, kth, *integers(axis)), options))
+
+
+def put(x: LazyBuffer, /, indices: Operand, values: Operand, mode: str = "raise") -> None:
+    """Writes values, repeated as needed, at indices of the flattened array."""
+    route(np.put)((x, indices, values, mode), {})
+
+
+def item(x: LazyBuffer, /, *index: int | tuple[int, ...]) -> Any:
+    """The only element, or the one at a flat or a full index, as a Python number."""
+    if index:
+        places = integers(index[0] if len(index) == 1 else index)
+        x = ravel(x)[places] if len(places) == 1 else x[places]
+    if x.size != 1:
+        raise ShapeError(f"an array of shape {x.shape} is not one value; use .any(), .all() or .numpy()")
+    return x.numpy().item()
+
+
+def cycled(values: LazyBuffer, count: int) -> LazyBuffer:
+    """A vector of `count` elements, which starts over whenever the values run out."""
+    if count and not values.size:
+        raise ShapeError(f"there are no values for {count} places")
+    return _manipulation.tile(values.reshape(-1), -(-count // max(values.size, 1)))[:count]
+
+
+def clip(
+    x: LazyBuffer, /, min: Operand | None = None, max: Operand | None = None, out: Any = None, **options: Any
+) -> LazyBuffer:
     """x, limited to the range from min to max."""
-    return route(np.clip)((x, min, max), options)  # type: ignore[no-any-return]
+    return route(np.clip)((x, min, max, out), options)  # type: ignore[no-any-return]
 
 
 def nonzero(x: LazyBuffer, /) -> tuple[LazyBuffer, ...]:
@@ -146,19 +190,28 @@ class Flat:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         return np.asarray(ravel(self.base), dtype, copy=copy)
 
+    def __eq__(self, other: Any) -> Any:
+        return ravel(self.base) == other
+
+    def __ne__(self, other: Any) -> Any:
+        return ravel(self.base) != other
+
     def __getitem__(self, key: Any) -> LazyBuffer:
         picked = ravel(self.base)[key]
         return copy(picked) if picked.ndim else picked
 
     def __setitem__(self, key: Any, values: Operand) -> None:
         elements = ravel(self.base)
+        if isinstance(values, list | tuple | range) or np.ndim(values):
+            shape = elements[key].shape
+            values = cycled(remote(assignable(values, elements)), math.prod(shape)).reshape(shape)
         elements[key] = values
         if elements._cell is not self.base._cell:
             _record.write(self.base, elements.reshape(self.base.shape))
 
 
-def part(read: Callable[[LazyBuffer], LazyBuffer]) -> Any:
-    """The property `real` or `imag`."""
+def part(read: Callable[[LazyBuffer], Any]) -> Any:
+    """The property `real`, `imag` or `flat`."""
 
     def write(x: LazyBuffer, values: Operand) -> None:
         read(x)[...] = values

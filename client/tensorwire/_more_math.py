@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tensorwire_schemas.dtypes import BOOL, NAMES
+import numpy as np
+
+from tensorwire_schemas.dtypes import BOOL, COMPLEX, NAMES
+from tensorwire_schemas.errors import DTypeError
 
 from . import _record
 from ._arguments import plain
-from ._elementwise import binary, equal, floor_divide, isnan, remainder, unary
-from ._manipulation import together
+from ._elementwise import binary, equal, floor_divide, isnan, remainder, unary, where
+from ._manipulation import broadcast_to, together
+from ._operands import is_remote, remote
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -35,11 +39,18 @@ def divmod(x1: Operand, x2: Operand, /) -> tuple[LazyBuffer, LazyBuffer]:
 
 
 def nan_to_num(
-    x: Operand, /, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    x: Operand, /, copy: bool = True, nan: Operand = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
 ) -> LazyBuffer:
     """x, with numbers in place of NaN and the infinities: by default 0, and the largest finite ones."""
-    x, given = _record.as_array(x), {"nan": nan, "posinf": posinf, "neginf": neginf}
-    result = _record.apply("nan_to_num", (x,), {name: plain(number) for name, number in given.items()})
+    x = _record.as_array(x)
+    given: dict[str, Any] = {"nan": nan, "posinf": posinf, "neginf": neginf}
+    arrays = {name: each for name, each in given.items() if is_remote(each) or np.ndim(each)}
+    result = _record.apply("nan_to_num", (x,), {name: plain(given[name]) for name in given if name not in arrays})
+    for name, values in arrays.items():
+        if x.dtype in COMPLEX:
+            raise DTypeError(f"{name} must be a Python number for {x.dtype}")
+        filling = broadcast_to(remote(values, x).astype(x.dtype, copy=False), x.shape)
+        result = where(_record.apply(f"is{name}", (x,)), filling, result)
     if copy:
         return result
     _record.write(x, result)

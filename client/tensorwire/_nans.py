@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 from tensorwire_schemas.dtypes import COMPLEX, FLOATS
 
 from . import _record, _reductions
-from ._arguments import Axes, numpy_dtype, optional_axes
+from ._arguments import Axes, optional_axes
 from ._elementwise import isnan, sqrt, square, where
-from ._operands import inexact, remote, required, widened
+from ._operands import inexact, remote, required, scalar, widened
 from ._scans import cumprod, cumsum
 from ._statistics import quantiles
 
@@ -50,13 +50,15 @@ def nancumprod(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None =
 
 
 def _averaged(x: Operand, dtype: DTypeLike | None) -> LazyBuffer:
-    x = remote(x)
-    return inexact(x if dtype is None else x.astype(numpy_dtype(dtype), copy=False))
+    return inexact(remote(_reductions.averaged(x, dtype)))
 
 
-def _mean(x: LazyBuffer, missing: LazyBuffer, axis: Axes | None, keepdims: bool, correction: float = 0) -> LazyBuffer:
+def mean_without(
+    x: LazyBuffer, missing: LazyBuffer, axis: Axes | None, keepdims: bool, correction: float = 0
+) -> LazyBuffer:
+    """The mean of the elements that are not missing."""
     total, count = where(missing, 0, x).sum(axis, keepdims=keepdims), (~missing).sum(axis, keepdims=keepdims)
-    return where(count > correction, total / (count - correction), math.nan).astype(x.dtype, copy=False)
+    return scalar(where(count > correction, total / (count - correction), math.nan)).astype(x.dtype, copy=False)
 
 
 def nanmean(
@@ -64,13 +66,16 @@ def nanmean(
 ) -> LazyBuffer:
     """The mean of the elements that are not NaN."""
     x = _averaged(x, dtype)
-    return _mean(widened(x), isnan(x), axis, keepdims).astype(x.dtype, copy=False)
+    return mean_without(widened(x), isnan(x), axis, keepdims).astype(x.dtype, copy=False)
 
 
-def _spread(x: LazyBuffer, axis: Axes | None, correction: float, keepdims: bool, root: bool) -> LazyBuffer:
-    deviation = widened(x) - _mean(widened(x), isnan(x), axis, True)
+def spread_without(
+    x: LazyBuffer, missing: LazyBuffer, axis: Axes | None, correction: float, keepdims: bool, root: bool
+) -> LazyBuffer:
+    """The variance of the elements that are not missing, or its root."""
+    deviation = widened(x) - mean_without(widened(x), missing, axis, True)
     squares = square(abs(deviation) if x.dtype in COMPLEX else deviation)
-    variance = _mean(squares, isnan(x), axis, keepdims, correction)
+    variance = mean_without(squares, missing, axis, keepdims, correction)
     result = sqrt(variance) if root else variance
     return result if x.dtype in COMPLEX else result.astype(x.dtype, copy=False)
 
@@ -80,7 +85,8 @@ def nanvar(
     correction: float = 0, ddof: float = 0, keepdims: bool = False,
 ) -> LazyBuffer:  # fmt: skip
     """The variance of the elements that are not NaN. Its divisor is their count less `correction`, or `ddof`."""
-    return _spread(_averaged(x, dtype), axis, correction or ddof, keepdims, root=False)
+    x = _averaged(x, dtype)
+    return spread_without(x, isnan(x), axis, correction or ddof, keepdims, root=False)
 
 
 def nanstd(
@@ -88,7 +94,8 @@ def nanstd(
     correction: float = 0, ddof: float = 0, keepdims: bool = False,
 ) -> LazyBuffer:  # fmt: skip
     """The square root of `nanvar`."""
-    return _spread(_averaged(x, dtype), axis, correction or ddof, keepdims, root=True)
+    x = _averaged(x, dtype)
+    return spread_without(x, isnan(x), axis, correction or ddof, keepdims, root=True)
 
 
 def _extreme(x: Operand, worst: float, axis: Axes | None, keepdims: bool) -> LazyBuffer:
@@ -96,7 +103,7 @@ def _extreme(x: Operand, worst: float, axis: Axes | None, keepdims: bool) -> Laz
     best = pick(_filled(widened(x), worst), axis, keepdims=keepdims)
     if x.dtype not in FLOATS:
         return best
-    return where(isnan(x).all(axis, keepdims=keepdims), math.nan, best).astype(x.dtype, copy=False)
+    return scalar(where(isnan(x).all(axis, keepdims=keepdims), math.nan, best)).astype(x.dtype, copy=False)
 
 
 def nanmax(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:

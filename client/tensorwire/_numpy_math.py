@@ -17,6 +17,7 @@ from ._array import LazyBuffer, Operand
 from ._dispatch import OWN, implements
 from ._elementwise import where
 from ._manipulation import concat, moveaxis, together
+from ._operands import inexact, is_remote, remote
 
 
 def _inexact(x: LazyBuffer) -> LazyBuffer:
@@ -45,7 +46,10 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
     if not 0 < len(condlist) == len(choicelist):
         raise ArgumentError(f"select needs a choice for each condition, not {len(choicelist)} for {len(condlist)}")
     device = _record.common_device([*condlist, *choicelist, default])
-    dtype = np.result_type(*[np.asarray(x) if isinstance(x, list | tuple) else x for x in (*choicelist, default)])
+    *choicelist, default = [
+        _record.from_host(x, None, device) if isinstance(x, list | tuple) else x for x in (*choicelist, default)
+    ]
+    dtype = np.result_type(*choicelist, default)
     result = _record.apply("astype", (default,), {"dtype": dtype.name}, device)
     for condition, choice in zip(condlist[::-1], choicelist[::-1]):
         result = where(condition, choice, result)
@@ -84,10 +88,9 @@ def _slopes(f: LazyBuffer, axis: int, spacing: Any, order: int) -> LazyBuffer:
         spacing = even[0] if len(even) == 1 else spacing  # then NumPy leaves the middle out, and so a NaN there
     rises = cut(f, 1, None) - cut(f, None, -1)
     if np.ndim(spacing):
-        _, points = together([f, spacing])
+        points = inexact(remote(spacing, f))
         if points.shape != (count,):
             raise ShapeError(f"coordinates of shape {points.shape} do not match an axis of size {count}")
-        points = points.astype(float) if points.dtype.kind in "biu" else points
         widths = (points[1:] - points[:-1]).reshape([-1 if i == axis else 1 for i in range(f.ndim)])
         steps, before, after = rises / widths, cut(widths, None, -1), cut(widths, 1, None)
         inner = (cut(steps, 1, None) * before + cut(steps, None, -1) * after) / (before + after)
@@ -101,8 +104,8 @@ def _slopes(f: LazyBuffer, axis: int, spacing: Any, order: int) -> LazyBuffer:
 
 def gradient(f: Operand, /, *spacings: Operand, axis: Axes | None = None, edge_order: int = 1) -> Any:
     """Central differences along an axis, or a tuple of them for several. A spacing is a number or the coordinates."""
-    x = together([f, *[each for each in spacings if type(each) is LazyBuffer]])[0]
-    x = x.astype(float) if x.dtype.kind in "biu" else x
+    x = inexact(remote(f, *spacings))
+    spacings = tuple([remote(each, x) if is_remote(each) else each for each in spacings])
     axes = normalize_axes(optional_axes(axis), x.ndim)
     if len(spacings) < 2 and not any(map(np.ndim, spacings)):
         spacings = (spacings or (1.0,)) * len(axes)
@@ -143,7 +146,7 @@ def setdiff1d(a: Any, b: Any, assume_unique: bool = False) -> Any:
     return a.ravel()[np.isin(a.ravel(), b, invert=True)] if assume_unique else _members(a, b, True)
 
 
-def _checked(indices: LazyBuffer, size: int) -> LazyBuffer:
+def checked(indices: LazyBuffer, size: int) -> LazyBuffer:
     """Indices that fail, when they are computed, unless they are from 0 to size - 1."""
     indices = indices.astype(int, casting="same_kind")
     return _record.apply("check_index", (where(indices < 0, indices - size, indices),), {"size": size})
@@ -152,7 +155,7 @@ def _checked(indices: LazyBuffer, size: int) -> LazyBuffer:
 @implements
 def unravel_index(indices: LazyBuffer, /, shape: Axes) -> tuple[LazyBuffer, ...]:
     dims = integers(shape)
-    flat = _checked(indices, math.prod(dims))
+    flat = checked(indices, math.prod(dims))
     return tuple([flat // math.prod(dims[axis + 1 :]) % size for axis, size in enumerate(dims)])
 
 
@@ -161,4 +164,4 @@ def ravel_multi_index(multi_index: Sequence[Any], /, dims: Axes) -> Any:
     indices, sizes = together(multi_index), integers(dims)
     if len(indices) != len(sizes):
         raise ShapeError(f"{len(indices)} indices do not match shape {sizes}")
-    return sum([_checked(x, sizes[axis]) * math.prod(sizes[axis + 1 :]) for axis, x in enumerate(indices)])
+    return sum([checked(x, sizes[axis]) * math.prod(sizes[axis + 1 :]) for axis, x in enumerate(indices)])

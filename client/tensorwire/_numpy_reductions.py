@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from tensorwire_schemas.dtypes import BOOL
 from tensorwire_schemas.errors import ArgumentError, DTypeError
 from tensorwire_schemas.layout import normalize_axes
 
-from . import _elementwise, _reductions
+from . import _elementwise, _nans, _numpy_analysis, _numpy_editing, _reductions  # noqa: F401 (two fill the table)
 from ._arguments import Axes, optional_axes
 from ._array import LazyBuffer
 from ._creation import asarray, full_like
 from ._dispatch import OWN, Function, implements
 from ._manipulation import broadcast_to, together
+from ._operands import inexact, scalar, widened
 
 
 def _masked(x: Any, where: Any, neutral: Any) -> tuple[LazyBuffer, LazyBuffer]:
@@ -48,7 +47,7 @@ def _extreme(reduce: Function, combine: Function) -> Function:
             return reduce(x, axis, keepdims=keepdims)
         x, _ = _masked(x, where, initial)
         if not all([x.shape[i] for i in normalize_axes(optional_axes(axis), x.ndim)]):
-            return full_like(x.any(axis, keepdims=keepdims), initial, x.dtype)
+            return scalar(full_like(x.any(axis, keepdims=keepdims), initial, x.dtype))
         return combine(reduce(x, axis, keepdims=keepdims), asarray(initial, x.dtype, device=x.device))
 
     return function
@@ -65,14 +64,29 @@ def _logical(reduce: Function, neutral: bool) -> Function:
 def mean(x: Any, /, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False, where: Any = True) -> Any:
     if where is True:
         return _reductions.mean(x, axis, dtype, keepdims=keepdims)
-    x, mask = _masked(x, where, 0)
-    dtype = np.dtype(dtype if dtype is not None else float if x.dtype.kind in "biu" else x.dtype)
-    wide = np.promote_types(dtype, np.float32)
-    return (x.sum(axis, wide, keepdims=keepdims) / mask.sum(axis, keepdims=keepdims).astype(wide)).astype(dtype)
+    x, mask = _masked(_reductions.averaged(x, dtype), where, 0)
+    x = inexact(x)
+    return _nans.mean_without(widened(x), ~mask, axis, keepdims).astype(x.dtype, copy=False)
+
+
+def _spread(reduce: Function, root: bool) -> Function:
+    def function(
+        x: Any, /, axis: Axes | None = None, dtype: Any = None, *, ddof: float = 0, correction: float = 0,
+        keepdims: bool = False, where: Any = True,
+    ) -> Any:  # fmt: skip
+        if where is True:
+            return reduce(x, axis, dtype, correction=correction or ddof, keepdims=keepdims)
+        x, mask = _masked(_reductions.averaged(x, dtype), where, 0)
+        return _nans.spread_without(inexact(x), ~mask, axis, correction or ddof, keepdims, root)
+
+    return function
 
 
 OWN["sum"] = _accumulating(_reductions.sum, _elementwise.add, 0)
 OWN["prod"] = _accumulating(_reductions.prod, _elementwise.multiply, 1)
+OWN["nansum"] = _accumulating(_nans.nansum, _elementwise.add, 0)
+OWN["nanprod"] = _accumulating(_nans.nanprod, _elementwise.multiply, 1)
+OWN["var"], OWN["std"] = _spread(_reductions.var, False), _spread(_reductions.std, True)
 OWN["max"] = OWN["amax"] = _extreme(_reductions.max, _elementwise.maximum)
 OWN["min"] = OWN["amin"] = _extreme(_reductions.min, _elementwise.minimum)
 OWN["any"], OWN["all"] = _logical(_reductions.any, False), _logical(_reductions.all, True)

@@ -13,12 +13,14 @@ from tensorwire_schemas.layout import Layout, normalize_axes, normalize_axis
 from . import _creation, _indexing, _methods, _record
 from ._arguments import Axes, integer, optional_axes
 from ._array import LazyBuffer
+from ._counting import positions
 from ._device import Device
-from ._dispatch import OWN, check_output, implements, store, unsupported
+from ._dispatch import OWN, check_output, implements, store
 from ._indexing import assignable
 from ._manipulation import concat, expand_dims, moveaxis, split, take, together
+from ._operands import is_remote, remote, where_it_is
 
-OWN |= {"copy": _methods.copy, "ravel": _methods.ravel}
+OWN |= {"copy": _methods.copy}
 OWN |= {"shape": lambda x: x.shape, "ndim": lambda x: x.ndim}
 OWN |= {"iscomplexobj": lambda x: x.dtype.kind == "c", "isrealobj": lambda x: x.dtype.kind != "c"}
 
@@ -63,18 +65,22 @@ def append(x: Any, /, values: Any, axis: int | None = None) -> LazyBuffer:
 
 
 @implements
-def delete(x: LazyBuffer, key: Any, /, axis: int | None = None) -> LazyBuffer:
-    if type(key) is LazyBuffer:
-        raise unsupported("numpy.delete with remote indices")
-    return take(x, np.delete(np.arange(size(x, axis)), key), axis)
+def delete(x: Any, key: Any, /, axis: int | None = None) -> Any:
+    x = remote(x, key)
+    if not is_remote(key):
+        return take(x, np.delete(np.arange(size(x, axis)), key), axis)
+    kept = _creation.ones(size(x, axis), bool, device=x.device)
+    kept[remote(key, x)] = False
+    return compress(kept, x, axis)
 
 
 @implements
 def compress(condition: Any, x: Any, /, axis: int | None = None) -> LazyBuffer:
-    condition, x = together([condition, x])
+    x = remote(x, condition)
+    condition = where_it_is(condition, x)
     if condition.ndim != 1:
         raise ShapeError(f"the condition must have one dimension, not shape {condition.shape}")
-    return take(x, np.nonzero(condition)[0], axis)
+    return take(x, positions(condition, x.device), axis)
 
 
 @implements
@@ -97,7 +103,4 @@ def fill_diagonal(x: LazyBuffer, /, val: Any) -> None:
         raise ShapeError(f"an array of shape {x.shape} has no main diagonal")
     _, strides, offset = x.layout()
     diagonal = _record.view(x, Layout((min(x.shape),), (sum(strides),), offset))
-    if np.ndim(val):
-        values = together([x, val])[1].ravel()
-        val = values[np.arange(len(diagonal)) % max(values.size, 1)]
-    diagonal[...] = val
+    diagonal.flat[...] = val

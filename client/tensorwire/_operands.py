@@ -9,22 +9,35 @@ from tensorwire_schemas.errors import ArgumentError
 
 from . import _array, _record
 from ._arguments import host_array
+from ._nested import first_array
 from ._tracers import TRACING, holds_scalars
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
 
 
+def is_remote(x: Any) -> bool:
+    """Whether x is a remote array or a list that holds one, which NumPy would download to look at."""
+    return type(x) is _array.LazyBuffer or first_array(x) is not None
+
+
 def remote(x: Any, *others: Any) -> LazyBuffer:
     """x as an array, on the device of the other operands."""
-    return x if type(x) is _array.LazyBuffer else _record.from_host(x, None, _record.common_device(others))
+    if type(x) is _array.LazyBuffer:
+        return x
+    return _record.from_host(x, None, _record.common_device([*others, first_array(x)]))
 
 
 def where_it_is(x: Any, *others: Any) -> LazyBuffer | Array:
     """x as an array, which stays on the host if it is there, so that looking at it costs no read."""
-    if type(x) is _array.LazyBuffer or (TRACING and holds_scalars(x)):
-        return remote(x, *others)
-    return host_array(x, None)
+    return remote(x, *others) if is_remote(x) or (TRACING and holds_scalars(x)) else host_array(x, None)
+
+
+def scalar(result: LazyBuffer) -> LazyBuffer:
+    """Marks a new result, if it is 0-d, as one that NumPy gives as a scalar: `+=` then leaves its other names alone."""
+    if not result.shape:
+        result._cell.origin = "element"
+    return result
 
 
 def required(x: LazyBuffer, condition: Any, message: str) -> LazyBuffer:

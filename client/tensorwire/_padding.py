@@ -9,6 +9,7 @@ from tensorwire_schemas.layout import normalize_axis
 from . import _record
 from ._arguments import integer, integers
 from ._array import LazyBuffer, Operand
+from ._indexing import assignable
 
 _MODES = "constant", "edge", "reflect", "symmetric", "wrap", "empty"
 
@@ -48,5 +49,6 @@ def pad(
         fills = _pairs(constant_values, x.ndim, "constant_values")
     else:
         fills = [] if constant_values is None else [constant_values]
+    fills = [assignable(fill, x) if type(fill) is float else fill for fill in fills]
     params = {"pad_width": tuple(zip(widths[::2], widths[1::2])), "mode": "constant" if mode == "empty" else mode}
     return _record.apply("pad", (x, *fills), params)

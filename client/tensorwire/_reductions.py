@@ -1,4 +1,4 @@
-"""Reductions. They are also the array's methods."""
+"""Reductions."""
 
 from __future__ import annotations
 
@@ -6,81 +6,83 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.errors import ArgumentError
+from tensorwire_schemas.errors import DTypeError
 
 from . import _record
-from ._arguments import Axes, dtype_name, integer, optional_axes, optional_integer
+from ._arguments import Axes, dtype_name, integer, numpy_dtype, optional_axes, optional_integer
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
 
 
-def _reduce(op: str, x: Operand, axis: Axes | None, keepdims: bool, out: None, **params: object) -> LazyBuffer:
-    """NumPy's functions call these as methods, with `out=None`."""
-    if out is not None:
-        raise ArgumentError("there is no out=; assign the result, as in out[...] = x.sum()")
+def _reduce(op: str, x: Operand, axis: Axes | None, keepdims: bool, **params: object) -> LazyBuffer:
     return _record.apply(op, (x,), {"axis": optional_axes(axis), "keepdims": bool(keepdims), **params})
 
 
-def _in(dtype: DTypeLike | None, x: Operand) -> Operand:
-    return x if dtype is None else _record.apply("astype", (x,), {"dtype": dtype_name(dtype)})
+def averaged(x: Operand, dtype: DTypeLike | None) -> Operand:
+    """x in the dtype that an average was asked for in."""
+    if dtype is None:
+        return x
+    if numpy_dtype(dtype).kind in "biu":
+        raise DTypeError(f"an average cannot be taken in {numpy_dtype(dtype)}; convert the result with astype")
+    return _record.apply("astype", (x,), {"dtype": dtype_name(dtype)})
 
 
 def sum(
-    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False, out: None = None
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> LazyBuffer:
     """The sum over the given axes, or all."""
-    return _reduce("sum", x, axis, keepdims, out, dtype=dtype_name(dtype))
+    return _reduce("sum", x, axis, keepdims, dtype=dtype_name(dtype))
 
 
 def prod(
-    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False, out: None = None
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> LazyBuffer:
     """The product over the given axes, or all."""
-    return _reduce("prod", x, axis, keepdims, out, dtype=dtype_name(dtype))
+    return _reduce("prod", x, axis, keepdims, dtype=dtype_name(dtype))
 
 
 def mean(
-    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False, out: None = None
+    x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> LazyBuffer:
     """The arithmetic mean."""
-    return _reduce("mean", _in(dtype, x), axis, keepdims, out)
+    return _reduce("mean", averaged(x, dtype), axis, keepdims)
 
 
 def var(
     x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *,
-    correction: float = 0, ddof: float = 0, keepdims: bool = False, out: None = None,
+    correction: float = 0, ddof: float = 0, keepdims: bool = False,
 ) -> LazyBuffer:  # fmt: skip
     """The variance. Its divisor is the count less `correction`, for which `ddof` is NumPy's name."""
-    return _reduce("var", _in(dtype, x), axis, keepdims, out, correction=float(correction or ddof))
+    return _reduce("var", averaged(x, dtype), axis, keepdims, correction=float(correction or ddof))
 
 
 def std(
     x: Operand, /, axis: Axes | None = None, dtype: DTypeLike | None = None, *,
-    correction: float = 0, ddof: float = 0, keepdims: bool = False, out: None = None,
+    correction: float = 0, ddof: float = 0, keepdims: bool = False,
 ) -> LazyBuffer:  # fmt: skip
     """The standard deviation. Its divisor is the count less `correction`, for which `ddof` is NumPy's name."""
-    return _reduce("std", _in(dtype, x), axis, keepdims, out, correction=float(correction or ddof))
+    return _reduce("std", averaged(x, dtype), axis, keepdims, correction=float(correction or ddof))
 
 
-def max(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> LazyBuffer:
+def max(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
     """The largest element, or NaN if there is one."""
-    return _reduce("max", x, axis, keepdims, out)
+    return _reduce("max", x, axis, keepdims)
 
 
-def min(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> LazyBuffer:
+def min(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
     """The smallest element, or NaN if there is one."""
-    return _reduce("min", x, axis, keepdims, out)
+    return _reduce("min", x, axis, keepdims)
 
 
-def any(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> LazyBuffer:
+def any(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
     """Whether any element is nonzero."""
-    return _reduce("any", x, axis, keepdims, out)
+    return _reduce("any", x, axis, keepdims)
 
 
-def all(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> LazyBuffer:
+def all(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> LazyBuffer:
     """Whether every element is nonzero."""
-    return _reduce("all", x, axis, keepdims, out)
+    return _reduce("all", x, axis, keepdims)
 
 
 def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> LazyBuffer:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.errors import ArgumentError, ShapeError, quoted
+from tensorwire_schemas.errors import ArgumentError, ShapeError
 from tensorwire_schemas.layout import Layout, checked_size, normalize_axes, normalize_axis
 
 from . import _record
-from ._arguments import Axes, integer, integers
-from ._manipulation import concat, expand_dims, flip, permute_dims, read_only, reshape, swapaxes, together
+from ._arguments import Axes, integer, integers, optional_axes
+from ._manipulation import concat, expand_dims, flip, read_only, swapaxes, together
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -31,16 +31,12 @@ def copy(x: Operand, /) -> LazyBuffer:
 
 def transpose(x: Operand, /, axes: Axes | None = None) -> LazyBuffer:
     """A view with the axes in another order, by default reversed."""
-    x = _record.as_array(x)
-    return permute_dims(x, range(x.ndim)[::-1] if axes is None else integers(axes))
+    return _record.as_array(x).transpose(optional_axes(axes))
 
 
 def ravel(x: Operand, /, order: str = "C") -> LazyBuffer:
     """The elements by row ("C") or by column ("F"): a view if they lie densely in that order, and else a copy."""
-    if order not in ("C", "F"):
-        raise ArgumentError(f"order must be 'C' or 'F', not {quoted(order)}")
-    x = transpose(x) if order == "F" else _record.as_array(x)
-    return reshape(x, -1, copy=not x.layout().is_contiguous())
+    return _record.as_array(x).ravel(order)
 
 
 def _raised(arrays: Iterable[Operand], gains: tuple[Axes, ...]) -> list[LazyBuffer]:

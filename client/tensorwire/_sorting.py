@@ -9,7 +9,7 @@ from tensorwire_schemas.errors import ArgumentError, ShapeError, quoted
 
 from . import _elementwise, _manipulation, _record
 from ._arguments import integer, plain
-from ._operands import remote, required, where_it_is
+from ._operands import remote, required, scalar, where_it_is
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -77,7 +77,7 @@ def digitize(x: Operand, bins: Operand, /, right: bool = False) -> LazyBuffer:
     rising, falling = ~(edges[1:] < edges[:-1]).any(), ~(edges[1:] > edges[:-1]).any()
     table = required(remote(edges, x), rising | falling, "the bins must be increasing or decreasing")
     found = searchsorted(_elementwise.where(rising, table, table[::-1]), x, "left" if right else "right")
-    return _elementwise.where(rising, found, len(table) - found)
+    return scalar(_elementwise.where(rising, found, len(table) - found))
 
 
 def interp(

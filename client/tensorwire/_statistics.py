@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.dtypes import BOOL, COMPLEX, FLOAT64, INT64, UINT8, promote
+from tensorwire_schemas.dtypes import BOOL, COMPLEX, FLOAT64, FLOATS, INT64, UINT8, promote
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from tensorwire_schemas.layout import normalize_axes
 
@@ -179,6 +179,11 @@ def _edges(x: LazyBuffer, bins: Any, limits: tuple[float, float] | None) -> Lazy
     return required(result, result[:-1] < result[1:], f"the range is too narrow for {count} bins of {dtype}")
 
 
+def bin_numbers(x: LazyBuffer, edges: LazyBuffer) -> LazyBuffer:
+    """The bin of each element, counted from 1. Bin 0 takes all that is outside."""
+    return _elementwise.where(x <= edges[-1], searchsorted(edges[:-1], x, "right"), 0)
+
+
 def histogram(
     x: Operand, /, bins: Operand = 10, range: tuple[float, float] | None = None, density: bool | None = None,
     weights: Operand | None = None,
@@ -195,9 +200,12 @@ def histogram(
         raise ShapeError(f"weights of shape {amounts.shape} do not fit shape {x.shape}")
     x = (x.astype(UINT8) if x.dtype == BOOL else x).reshape(-1)
     edges = _edges(x, bins, range)
-    # Bin 0 takes all that is outside.
-    found = _elementwise.where(x <= edges[-1], searchsorted(edges[:-1], x, "right"), 0)
-    operands = (found,) if amounts is None else (found, amounts.reshape(-1))
-    counts = _record.apply("bincount", operands, {"size": len(edges)})[1:]
-    counts = counts.astype(INT64 if amounts is None else amounts.dtype)
+    found = bin_numbers(x, edges)
+    if amounts is None or amounts.dtype in FLOATS:
+        operands = (found,) if amounts is None else (found, amounts.reshape(-1))
+        counts = _record.apply("bincount", operands, {"size": len(edges)})
+    else:  # bincount adds in float64, which rounds large integers
+        empty = _creation.zeros(len(edges), amounts.dtype, device=x.device)
+        counts = _record.apply("index_add", (empty, found, amounts.reshape(-1)), {"axis": 0})
+    counts = counts[1:].astype(INT64 if amounts is None else amounts.dtype)
     return counts / diff(edges).astype(FLOAT64) / counts.sum() if density else counts, edges

@@ -16,6 +16,7 @@ from ._arguments import integer, optional_axes
 from ._dispatch import Function, check_output, find, is_foreign, route, store, unsupported
 from ._elementwise import where as select
 from ._manipulation import broadcast_to, concat, together
+from ._operands import scalar, where_it_is
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer
@@ -45,7 +46,7 @@ def _operand_type(x: Any) -> Any:
     """Python's numbers promote weakly."""
     if hasattr(x, "dtype"):
         return x.dtype
-    return x.__class__ if x.__class__ in (int, float, complex) else np.asarray(x).dtype
+    return x.__class__ if x.__class__ in (int, float, complex) else where_it_is(x).dtype
 
 
 def _call(
@@ -111,7 +112,7 @@ def _reduce(
             half = count // 2
             pairs = combine(x.narrow(i, 0, half), x.narrow(i, half, half))
             x = concat([pairs, x.narrow(i, count - 1, 1)], i) if count % 2 else pairs
-    result = (x if keepdims else x.squeeze(axes)).copy()
+    result = scalar((x if keepdims else x.squeeze(axes)).copy())
     return store(out[0], result) if out else result
 
 
@@ -130,11 +131,17 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, out: 
 
 
 def _at(ufunc: np.ufunc, x: Any, key: Any, values: Any = None) -> None:
-    if ufunc is not np.add and ufunc is not np.subtract:
+    if ufunc not in (np.add, np.subtract, np.maximum, np.minimum):
         raise unsupported(f"{ufunc.__name__}.at")
     check_output(x)
     places = _record.apply("iota", (), {"size": x.size}, x.device).reshape(x.shape)[key]
     _, values = together([x, values])
+    if ufunc in (np.maximum, np.minimum):  # of equal indices the last wins, so the best value, or a NaN, goes last
+        values = broadcast_to(values, places.shape).reshape(-1)
+        order = (values if ufunc is np.maximum else ~values if values.dtype.kind in "biu" else -values).argsort()
+        places = places.reshape(-1)[order]
+        x.flat[places] = ufunc(x.flat[places], values[order])
+        return
     # Integers wrap alike before and after they are added, but fractions would be dropped too early.
     values = values.astype(x.dtype, casting="unsafe" if {x.dtype.kind, values.dtype.kind} <= {*"iu"} else "same_kind")
     values = broadcast_to(values if ufunc is np.add else -values, places.shape)
