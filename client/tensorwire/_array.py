@@ -22,6 +22,7 @@ from ._complex import imag, real
 from ._dispatch import array_function, method, store
 from ._tracers import TRACING, tracing_tape
 from ._ufuncs import array_ufunc
+from ._watching import unwatched
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -204,7 +205,8 @@ class LazyBuffer:
         return bool((self == value).any())
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
+        with unwatched():
+            return format(self.item(), spec) if spec else str(self)
 
     def __deepcopy__(self, memo: object) -> "LazyBuffer":
         return self.copy()

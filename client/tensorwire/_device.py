@@ -22,6 +22,7 @@ from ._embedded import EmbeddedServer
 from ._endpoint import Endpoint
 from ._link import Link
 from ._tracers import refuse_while_tracing, tracing_tape
+from ._watching import refuse_watched
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
@@ -89,6 +90,7 @@ class Device:
         """Stores the present value of `x` on the server's disk, under a name that outlives this client."""
         refuse_while_tracing("save an array")
         _record.common_device([x], self)
+        refuse_watched(x._cell)
         value = x.copy()
         self._link.flush()
         self._link.ask({"type": "save", "name": name, "handle": value._cell.handle})

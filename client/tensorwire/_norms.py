@@ -49,7 +49,7 @@ def vector_norm(x: Operand, /, *, axis: Axes | None = None, keepdims: bool = Fal
     wide = _wide(x)
     if ord == 2:
         squares = wide.real * wide.real + wide.imag * wide.imag if x.dtype in COMPLEX else wide * wide
-        return _rounded(sqrt(squares.sum(axis, keepdims=keepdims)), x)
+        return _rounded(abs(sqrt(squares.sum(axis, keepdims=keepdims))), x)  # abs makes the gradient at 0 zero
     size = abs(wide)
     if ord == math.inf:
         result = _largest(size, axis, keepdims)
@@ -58,7 +58,7 @@ def vector_norm(x: Operand, /, *, axis: Axes | None = None, keepdims: bool = Fal
     elif ord in (0, 1):
         result = (size if ord else size != 0).sum(axis, size.dtype, keepdims=keepdims)
     else:
-        result = (size ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+        result = abs((size ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord)))
     return _rounded(result, x)
 
 
