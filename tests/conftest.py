@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 
+import ml_dtypes  # noqa: F401 (NumPy then knows its dtypes by name)
 import pytest
 
 from servers import Server

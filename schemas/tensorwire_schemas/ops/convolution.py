@@ -14,7 +14,7 @@ from .elementwise import add, astype, equal, maximum, primitive, where, widened
 from .indexing import along, taken
 from .linalg import Contraction, contracted, matmul
 from .movement import expand_dims, matrix_transpose, permute_dims, reshape, squeeze, written
-from .pieces import part, pieces
+from .pieces import SCRATCH_BYTES, part, pieces
 from .reductions import sum
 from .table import op
 from .windows import UNROLLED_TAPS, Margin, Margins, Pair, Step, Steps, padded, pair, require_rank, tap, windows
@@ -138,6 +138,7 @@ def conv_transpose2d(
     axes = [_Spread(*sizes) for sizes in zip(lengths, size, extents, stride, dilation, padding)]
     matrices = matrix_transpose(reshape(weight, shape=(groups, inputs // groups, -1)))
     unit = math.prod([min(axis.cell, axis.length) * axis.taps for axis in axes]) * (shape[1] * x.dtype.itemsize + 32)
+    unit //= 1 + 4 * weight.nbytes // SCRATCH_BYTES  # each piece reads all the weight, so a large one gets large pieces
     result = x.trace.new("empty", (), x.dtype, shape)
     # Each input times each tap is one matrix product, and each output then sums the few products that land on it.
     for images, *cells in pieces((batch, *[-(-axis.extent // (axis.cell * axis.stride)) for axis in axes]), unit):

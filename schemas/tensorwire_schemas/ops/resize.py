@@ -10,6 +10,7 @@ from ..trace import Value
 from .creation import iota
 from .elementwise import astype, clip, equal, minimum, where, widened
 from .indexing import along, taken
+from .movement import broadcast_to, expand_dims, reshape
 from .table import op
 from .windows import Margin, Margins, pair, require_rank
 
@@ -23,8 +24,13 @@ def _places(x: Value, axis: int, size: int) -> Value:
 
 
 def _nearest(x: Value, axis: int, size: int) -> Value:
+    factor, rest = divmod(size, x.shape[axis] or 1)
+    if x.size and not rest and factor.bit_count() == 1:  # the coordinates are then exact, and need no gather
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        repeated = broadcast_to(expand_dims(x, axis=axis + 1), shape=(*before, x.shape[axis], factor, *after))
+        return reshape(repeated, shape=(*before, size, *after))
     sources = astype(_places(x, axis, size) * (x.shape[axis] / (size or 1)), dtype=INT64)
-    return x if size == x.shape[axis] else taken(x, minimum(sources, x.trace.lift(x.shape[axis] - 1)), axis)
+    return taken(x, minimum(sources, x.trace.lift(x.shape[axis] - 1)), axis)
 
 
 @op
