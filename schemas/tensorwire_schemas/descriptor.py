@@ -16,15 +16,19 @@ TensorError = DescriptorError
 
 
 class InvalidDataType(TensorError):
-    pass
+    """The element type is not a supported one."""
 
 
 class RankMismatch(TensorError):
+    """The shape and the strides differ in length."""
+
     shape: int
     strides: int
 
 
 class DataTypeMismatch(TensorError):
+    """The data and the descriptor have different element types."""
+
     expected: "DataType"
     """The storage's."""
     actual: "DataType"
@@ -32,14 +36,16 @@ class DataTypeMismatch(TensorError):
 
 
 class DeviceNotHostAccessible(TensorError):
-    pass
+    """The descriptor names a device whose memory the host cannot read."""
 
 
 class LayoutOverflow(TensorError):
-    pass
+    """The layout needs more bytes than a tensor may have."""
 
 
 class StorageOutOfBounds(TensorError):
+    """The layout reaches bytes outside the data."""
+
     start: int
     end: int
     available: int | None
@@ -102,6 +108,7 @@ class DataType:
 
     @property
     def itemsize(self) -> int:
+        """Bytes in one element, with all its lanes."""
         return self.dtype.itemsize
 
 
@@ -124,6 +131,7 @@ class TensorDevice(NamedTuple):
     id: int = 0
 
     def is_host_accessible(self) -> bool:
+        """Whether the host can read its memory directly."""
         return self.kind in (DeviceKind.Cpu, DeviceKind.CudaHost, DeviceKind.RocmHost, DeviceKind.TpuHost)
 
 
@@ -181,10 +189,12 @@ class TensorDescriptor:
         cls, dtype: Any, shape: Sequence[int], strides: Sequence[int] | None, byte_offset: int = 0,
         device: TensorDevice = _HOST,
     ) -> "TensorDescriptor":  # fmt: skip
+        """With strides in elements, or with None, row-major."""
         return cls(dtype, tuple(shape), None if strides is None else tuple(strides), byte_offset, device)
 
     @property
     def data_type(self) -> DataType:
+        """`dtype` as a code, bits and lanes."""
         return DataType.of(self.dtype)
 
     def layout(self) -> Layout:

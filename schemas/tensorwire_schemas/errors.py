@@ -43,6 +43,7 @@ class TensorwireError(Exception):
         return type(self)(f"{op}: {self.detail}" if op else self.detail, node=node, request=self.request)
 
     def to_problem(self) -> dict[str, Any]:
+        """The problem document that a server answers with."""
         where = {"node": self.node, "request": self.request}
         return {
             "title": HTTPStatus(self.status).phrase,
@@ -74,18 +75,26 @@ def explain(error: ValidationError) -> str:
 
 
 class ShapeError(TensorwireError, ValueError):
+    """Shapes do not fit the op or each other."""
+
     code, status = "bad_shape", 422
 
 
 class AxisError(TensorwireError, ValueError, IndexError):
+    """An axis is out of range, or is given twice."""
+
     code, status = "bad_axis", 422
 
 
 class DTypeError(TensorwireError, TypeError):
+    """A dtype or a Python type is not one that the call takes."""
+
     code, status = "bad_dtype", 422
 
 
 class ArgumentError(TensorwireError, ValueError):
+    """An argument has a value that the call does not take."""
+
     code, status = "bad_argument", 422
 
 
@@ -96,6 +105,8 @@ class RangeError(TensorwireError, OverflowError, ValueError):
 
 
 class IndexingError(TensorwireError, IndexError):
+    """An index is out of range, or is of a kind that cannot index."""
+
     code, status = "bad_index", 422
 
 
@@ -112,6 +123,8 @@ class DescriptorError(TensorwireError, ValueError):
 
 
 class GraphError(TensorwireError, ValueError):
+    """A graph is malformed, as with a cycle or an unknown id."""
+
     code, status = "bad_graph", 422
 
 
@@ -128,10 +141,14 @@ class TracingError(TensorwireError, TypeError):
 
 
 class UnsupportedError(TensorwireError, NotImplementedError):
+    """The call is valid, but tensorwire or this device cannot do it."""
+
     code, status = "unsupported", 422
 
 
 class UnknownOpError(TensorwireError, ValueError):
+    """The server has no op of that name."""
+
     code, status = "unknown_op", 422
 
 
@@ -146,6 +163,8 @@ class MediaTypeError(TensorwireError, ValueError):
 
 
 class LimitError(TensorwireError, ValueError):
+    """Something is past a limit on its size or number."""
+
     code, status = "too_large", 413
 
 
@@ -160,14 +179,20 @@ class HeadLimitError(LimitError):
 
 
 class UnknownHandleError(TensorwireError, KeyError):
+    """The server holds no tensor under that handle."""
+
     code, status = "unknown_handle", 404
 
 
 class UnknownNameError(TensorwireError, KeyError):
+    """No tensor or program that the caller may read has that name."""
+
     code, status = "unknown_name", 404
 
 
 class OutOfMemoryError(TensorwireError, MemoryError):
+    """There is no room on the device, or in the tenant's quota."""
+
     code, status = "out_of_memory", 422
 
 
@@ -178,10 +203,14 @@ class CancelledError(TensorwireError, RuntimeError):
 
 
 class TimeLimitError(TensorwireError, TimeoutError):
+    """A request had the device for longer than the server allows."""
+
     code, status = "time_limit", 422
 
 
 class ForbiddenError(TensorwireError, PermissionError):
+    """The token is good, but not for this."""
+
     code, status = "forbidden", 403
 
 
@@ -192,14 +221,20 @@ class StorageError(TensorwireError, OSError):
 
 
 class DeviceError(TensorwireError, RuntimeError):
+    """The server's device is missing or has failed."""
+
     code, status = "device_failed", 503
 
 
 class AuthenticationError(TensorwireError, ConnectionError):
+    """The token is missing, wrong or revoked."""
+
     code, status = "unauthorized", 401
 
 
 class VersionError(TensorwireError, ConnectionError):
+    """The client and the server speak different versions of the protocol."""
+
     code, status = "bad_version", 400
 
 
@@ -222,4 +257,6 @@ class UnavailableError(TensorwireError, ConnectionError):
 
 
 class TransportError(TensorwireError, ConnectionError):
+    """The server cannot be reached, or something else answered in its place."""
+
     code, status = "unreachable", 502

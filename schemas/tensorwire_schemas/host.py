@@ -68,6 +68,7 @@ class _HostTensor:
         return cls(data, descriptor)
 
     def descriptor(self) -> TensorDescriptor:
+        """Its dtype, shape and place in the allocation."""
         return self._descriptor
 
     def allocation_bytes(self) -> memoryview:
@@ -127,6 +128,7 @@ class TensorView(_HostTensor):
         super().__init__(_as_bytes(data).toreadonly(), descriptor)
 
     def ownership(self) -> Ownership:
+        """Always `Ownership.Borrowed`."""
         return Ownership.Borrowed
 
 
@@ -208,6 +210,7 @@ class TensorBuffer(_HostTensor):
         return cls.from_numpy(dlpack.adopt(tensor))
 
     def ownership(self) -> Ownership:
+        """Always `Ownership.Owned`."""
         return Ownership.Owned
 
     def host_storage(self) -> HostStorage | None:

@@ -87,6 +87,7 @@ class Layout(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def is_contiguous(self) -> bool:
@@ -120,6 +121,7 @@ class Layout(NamedTuple):
         return False
 
     def permute(self, axes: Sequence[int]) -> "Layout":
+        """With the axes in that order."""
         order = normalize_axes(axes, len(self.shape))
         if len(order) != len(self.shape):
             raise AxisError(f"axes {tuple(axes)} do not match an array of {len(self.shape)} dimensions")
@@ -127,6 +129,7 @@ class Layout(NamedTuple):
         return Layout(tuple([shape[i] for i in order]), tuple([strides[i] for i in order]), self.offset)
 
     def broadcast(self, shape: Shape) -> "Layout":
+        """Stretched to that shape, with strides of zero."""
         added = len(shape) - len(self.shape)
         if added < 0 or any(old not in (1, new) for old, new in zip(self.shape, shape[added:])):
             raise ShapeError(f"cannot broadcast shape {self.shape} to {shape}")
@@ -164,6 +167,7 @@ class Layout(NamedTuple):
         )
 
     def flip(self, axis: int | Sequence[int] | None) -> "Layout":
+        """With those axes reversed, or with None, all."""
         layout = self
         for each in normalize_axes(axis, len(self.shape)):
             layout = layout.slice(each, slice(None, None, -1))
