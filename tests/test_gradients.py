@@ -115,7 +115,7 @@ def test_the_function_may_branch_on_values_and_print_them(dev):
     def f(x):
         while tw.sum(x * x) < 50:
             x = x * 2
-        assert "8." in repr(x)
+        assert ("8." in repr(x), f"{x[2]:.1f}") == (True, "8.0")
         return x[x > 0].sum() + x[x.argmin()] * 10
 
     same(tw.grad(f)(X), [4, 40, 4])
@@ -202,6 +202,7 @@ def test_loops_in_and_around_a_gradient(dev):
         (nn.elu, 1000, 1), (nn.sigmoid, 40, np.exp(-40)), (lambda x: tw.maximum(x, 0), 0, 0.5),
         (lambda x: tw.stack([x, x * 0, x * 0]).max(), 0, 1 / 3), (lambda x: tw.logaddexp(x, 0), 0, 0.5),
         (lambda x: tw.where(x > 0, x * tw.log(x), 0), 0, 0), (lambda x: tw.where(x > 0, tw.sqrt(x), x), -1, 1),
+        (lambda x: tw.linalg.vector_norm(x * tw.ones(2)), 0, 0),
         (tw.sqrt, 0, np.inf), (lambda x: x**0, 0, 0), (lambda x: x**1, 0, 1), (lambda x: 0**x, 2, 0),
         (lambda x: nn.softmax(tw.stack([x, x * 0, x - np.inf]))[0], 0, 0.25),
         (lambda x: nn.max_pool2d(x * tw.ones((1, 1, 2, 2)), 2).sum(), 1, 1),
@@ -251,6 +252,7 @@ def _by_a_named_program(x):
     [
         lambda x: tw.asarray(np.asarray(x)), lambda x: x * float(x[0]), lambda x: tw.asarray(tw.fetch(x * 2)[0]),
         lambda x: tw.asarray(x[1:].tolist()), _in_a_thread, _by_a_kernel, _by_a_named_program,
+        lambda x: (x.device.save("x", x), x.device.load("x"))[1],
         lambda x: x.view("int64").copy().view("float64"), _written_in_a_thread, _written_as_bytes, _kept_as_bytes,
         tw.grad(lambda x: (x.device.call("bundle", np.arange(2), x)[1] ** 2).sum()),
     ],

@@ -16,6 +16,8 @@ _LINES = (
 )  # fmt: skip
 
 CASES = [
+    Case("w.put(at_rows[:r] * 0 + rows, column); w"),
+    Case("xp.take_along_axis(x, x.argpartition(5), 1)[:, 5] + 1"),
     *map(Case, _LINES),
     *(Case(line, dtype="complex64") for line in ("x.real + x.imag", "x.conj()", "x.conjugate()")),
 ]

@@ -31,7 +31,7 @@ from tensorwire_schemas.errors import (
 # The array class comes first: it and the function modules import each other.
 from ._array import LazyBuffer, realize
 from . import fft, lib, linalg, nn, random, special, ssa
-from . import _einops, _numpy_reductions, _numpy_shapes  # noqa: F401 (they fill tables)
+from . import _einops, _numpy_analysis, _numpy_editing, _numpy_reductions, _numpy_shapes  # noqa: F401 (tables)
 from ._complex import angle, conj, imag, real
 from ._conv_params import ParamsConv1D, ParamsConv2D, ParamsConvTranspose1D, ParamsConvTranspose2D
 from ._counting import argwhere, bincount, count_nonzero, flatnonzero, nonzero, repeat

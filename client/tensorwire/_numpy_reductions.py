@@ -8,7 +8,7 @@ from tensorwire_schemas.dtypes import BOOL
 from tensorwire_schemas.errors import ArgumentError, DTypeError
 from tensorwire_schemas.layout import normalize_axes
 
-from . import _elementwise, _nans, _numpy_analysis, _numpy_editing, _reductions  # noqa: F401 (two fill the table)
+from . import _elementwise, _nans, _reductions
 from ._arguments import Axes, optional_axes
 from ._array import LazyBuffer
 from ._creation import asarray, full_like

@@ -207,7 +207,10 @@ def apply_bundled(
 def apply_several(op: str, operands: Sequence[Any], params: dict[str, Any]) -> tuple["LazyBuffer", ...]:
     """`apply` for an op that gives a bundle. Each result is an array of its own."""
     bundle, slots = apply_bundled(op, operands, params)
-    return tuple([slot(bundle, place).copy() for place in slots or ()])
+    results = tuple([slot(bundle, place).copy() for place in slots or ()])
+    for result in results:
+        result._cell.origin = op
+    return results
 
 
 def slot(bundle: "LazyBuffer", place: OutputView) -> "LazyBuffer":
