@@ -306,6 +306,6 @@ def test_a_server_that_dies_is_named_and_the_others_go_on(tmp_path, devices, wir
         with pytest.raises(ConnectionError, match=str(doomed.port)):
             (job - job.mean(0)).std(0).compute()
         print(f"the error came after {time.monotonic() - start:.1f} s")
-        eventually(lambda: empty(devices))
+        eventually(lambda: empty(devices), 10)
         close(twd.spread(SMALL[0], devices[:2]).std(0).compute(), SMALL[0].std(0))
     freed(devices)

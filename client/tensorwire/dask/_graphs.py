@@ -2,7 +2,11 @@
 
 import contextlib
 import functools
+import gc
 import sys
+import threading
+import time
+import traceback
 from collections.abc import Callable, Mapping
 from itertools import takewhile
 from typing import Any
@@ -17,7 +21,12 @@ from tensorwire_schemas.errors import CancelledError, TensorwireError
 
 from . import _tasks
 from ._chunks import Chunk, Lost, Site
+from ._servers import on_worker
 
+_REPORT_SECONDS = 0.5
+"""For more tasks to fail; and then for the worker to report them."""
+_failures: list[BaseException] = []
+_failing = threading.Lock()
 _earlier: Callable[..., Any] = dask.config.get("array_optimize", None) or dask_optimize
 
 
@@ -43,6 +52,27 @@ class _Input(DataNode):
         return forgotten
 
 
+def _clear_failures() -> None:
+    """The frames of a failed task, and the cycles that a worker makes of them, keep its inputs on their servers."""
+    with _failing:
+        errors, _failures[:] = [*_failures], []
+    time.sleep(_REPORT_SECONDS)
+    while errors:
+        traceback.clear_frames((error := errors.pop()).__traceback__)
+        errors += filter(None, [error.__context__])
+        del error
+    gc.collect()
+
+
+def _clear_later(error: BaseException) -> None:
+    with _failing:
+        if not _failures:
+            timer = threading.Timer(_REPORT_SECONDS, _clear_failures)
+            timer.daemon = True
+            timer.start()
+        _failures.append(error)
+
+
 class _Placed:
     """A task as a function of its dependencies' values."""
 
@@ -50,10 +80,15 @@ class _Placed:
         self.task, self.keys, self.wait = task, keys, wait
 
     def __call__(self, *values: Any) -> Any:
-        return _tasks.run(lambda *values: self.task(dict(zip(self.keys, values))), values, self.wait)
+        try:
+            return _tasks.run(lambda *values: self.task(dict(zip(self.keys, values))), values, self.wait)
+        except Exception as error:
+            if on_worker():
+                _clear_later(error)
+            raise
 
     def __dask_tokenize__(self) -> object:
-        return self.task.__dask_tokenize__()
+        return self.task
 
 
 def _value(node: Any) -> Any:
