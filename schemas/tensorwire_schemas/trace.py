@@ -129,6 +129,14 @@ class Value:
         inputs = self.inputs if self.op == "view" else (self,)
         return self.trace.emit("view", inputs, dtype, layout.shape, layout)
 
+    def sliced(self, axis: int, part: slice) -> "Value":
+        """A view of part of one axis, which is counted from 0."""
+        return self.view(self.layout.slice(axis, part))
+
+    def contiguous(self) -> "Value":
+        """The same elements, side by side in row-major order. It may still be a view."""
+        return self if self.layout.is_contiguous() else self.dense()
+
     def memory(self) -> "Value":
         """A value that is not a view, and whose bytes are these elements in row-major order."""
         return self.base if self.whole else self.dense()

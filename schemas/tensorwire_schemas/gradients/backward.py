@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ..dtypes import INEXACT
 from ..errors import LimitError, UnsupportedError
 from ..ops.creation import filled
+from ..ops.movement import region
 from ..trace import Value
-from .places import added_through_take, added_through_view, region
+from .places import added_through_take, added_through_view
 from .table import PRIMITIVE_RULES, ROUTINE_RULES, Cotangents, fitted
 
 _MAX_PRIMITIVES = 1 << 15

@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from ..dtypes import COMPLEX
 from ..ops import elementwise as e
+from ..ops.complex import conj
 from ..ops.elementwise import astype, equal, where
 from ..ops.linalg import Contraction, contracted
 from ..ops.movement import expand_dims, permute_dims
 from ..ops.reductions import prod, sum
 from ..trace import Value
-from .table import Cotangents, conjugate, primitive_rule, scaled
+from .table import Cotangents, primitive_rule, scaled
 
 
 def _asin(x: Value) -> Value:
@@ -152,7 +153,7 @@ def _reduce(g: Value, y: Value, x: Value) -> Cotangents:
 def _transposed(x: Value, batch: int, first: int) -> Value:
     """A matrix whose first side has that many axes, with its sides swapped."""
     order = *range(batch), *range(batch + first, x.ndim), *range(batch, batch + first)
-    return permute_dims(conjugate(x), axes=order)
+    return permute_dims(conj(x), axes=order)
 
 
 @primitive_rule("matmul")

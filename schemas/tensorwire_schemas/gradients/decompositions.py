@@ -15,7 +15,7 @@ from ..ops.complex import conj, imag, real_part
 from ..ops.creation import diagonal_offsets, filled, iota, tril, triu
 from ..ops.elementwise import abs, astype, equal, sin, where
 from ..ops.linalg import matmul
-from ..ops.movement import concat, expand_dims, matrix_transpose, reshape
+from ..ops.movement import along, concat, expand_dims, matrix_transpose, reshape
 from ..ops.parts import joined
 from ..ops.reductions import any, sum
 from ..ops.reductions import min as least
@@ -45,7 +45,7 @@ def _slots(bundle: Value) -> list[Value]:
 
 
 def _halves(x: Value, count: int, axis: int = -1) -> list[Value]:
-    return [x.view(x.layout.slice(axis % x.ndim, part)) for part in (slice(count), slice(count, None))]
+    return [x.sliced(axis % x.ndim, part) for part in (slice(count), slice(count, None))]
 
 
 def _on_diagonal(x: Value) -> Value:
@@ -215,7 +215,7 @@ def _fourier(gs: Values, results: Values, x: Value, *, kind: str, n: int, axis: 
     """In half a spectrum, each frequency but 0 and n / 2 stands for two."""
 
     def weights(pair: float) -> Value:
-        frequencies = reshape(iota(x.trace, size=n // 2 + 1), shape=(-1,) + (1,) * (x.ndim - axis - 1))
+        frequencies = along(iota(x.trace, size=n // 2 + 1), axis, x.ndim)
         return astype(where((frequencies > 0) & (frequencies * 2 < n), pair, 1.0), dtype=d.real_dtype(x.dtype))
 
     g = _ADJOINT[kind](gs[0] * weights(0.5) if kind == "rfft" else gs[0], n=n, axis=axis, norm=_OPPOSITE[norm])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..dtypes import INT64
+from ..ops.complex import conj
 from ..ops.counting import repeated
 from ..ops.creation import filled, iota
 from ..ops.elementwise import astype
@@ -12,7 +13,7 @@ from ..ops.scans import cumulative_sum
 from ..ops.sorting import argsort
 from ..trace import Value
 from .places import zeros
-from .table import Cotangents, conjugate, routine_rule, scaled
+from .table import Cotangents, routine_rule, scaled
 
 
 @routine_rule("sort")
@@ -27,7 +28,7 @@ def _cumulative_sum(gs: Sequence[Value], ys: Sequence[Value], x: Value, *, axis:
 
 def _shifted(x: Value, by: int, axis: int, fill: int) -> Value:
     """Element i is x's element i + by, if it has one."""
-    kept = x.view(x.layout.slice(axis, slice(by, None) if by > 0 else slice(by)))
+    kept = x.sliced(axis, slice(by, None) if by > 0 else slice(by))
     gap = filled(x, fill, (*x.shape[:axis], x.shape[axis] - kept.shape[axis], *x.shape[axis + 1 :]))
     return concat(*((kept, gap) if by > 0 else (gap, kept)), axis=axis)
 
@@ -39,7 +40,7 @@ def _cumulative_prod(gs: Sequence[Value], ys: Sequence[Value], x: Value, *, axis
     while reach < x.shape[axis]:
         total = total + scaled(_shifted(total, reach, axis, 0), factors)
         factors, reach = factors * _shifted(factors, reach, axis, 0), 2 * reach
-    return [total * conjugate(_shifted(ys[0], -1, axis, 1))]
+    return [total * conj(_shifted(ys[0], -1, axis, 1))]
 
 
 @routine_rule("repeat")

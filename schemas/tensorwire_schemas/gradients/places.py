@@ -6,12 +6,11 @@ A cotangent has the same bytes in the same places as its value, so a view in ano
 import itertools
 import math
 
-from ..dtypes import DType
 from ..layout import Layout
-from ..ops.creation import filled, iota
+from ..ops.creation import blank, filled, iota
 from ..ops.elementwise import astype, equal, where
-from ..ops.indexing import along, gathered, index_add
-from ..ops.movement import broadcast_to, flip, permute_dims, reshape, written
+from ..ops.indexing import gathered, index_add
+from ..ops.movement import along, broadcast_to, flip, permute_dims, region, reshape, written
 from ..ops.pieces import part
 from ..ops.reductions import sum
 from ..trace import Value
@@ -21,14 +20,8 @@ _UNROLLED = 256
 """Overlapping windows with up to this many taps are added one tap at a time."""
 
 
-def region(x: Value, layout: Layout, dtype: DType, moved: tuple[Value, ...] = ()) -> Value:
-    base = x.memory()
-    return x.trace.emit("view", (base, *moved), dtype, layout.shape, layout) if moved else base.view(layout, dtype)
-
-
 def zeros(like: Value) -> Value:
-    """In memory of their own, so that a write to them need not copy."""
-    return like.trace.new("cast", (filled(like, 0, like.shape),), like.dtype, like.shape)
+    return blank(like, 0, like.shape)
 
 
 def _taps(layout: Layout) -> tuple[int, ...] | None:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
 from ..dtypes import COMPLEX
+from ..ops.complex import conj, real_part
 from ..ops.elementwise import astype, equal, where
 from ..ops.movement import broadcast_to, reshape
 from ..ops.reductions import sum
-from ..trace import OPERATORS, Value
+from ..trace import Value
 
 Cotangents: TypeAlias = Sequence[Value | None]
 Rule = TypeVar("Rule", bound=Callable[..., Cotangents])
@@ -49,21 +50,17 @@ def routine_rule(*names: str) -> Callable[[Rule], Rule]:
     return _adder(ROUTINE_RULES, names)
 
 
-def conjugate(x: Value) -> Value:
-    return OPERATORS["conj"](x) if x.dtype in COMPLEX else x
-
-
 def scaled(g: Value, slope: Value) -> Value:
     """The chain rule. A zero stays zero at any slope, so a branch that `where` did not pick cannot give NaN."""
     if (slope.inputs[0] if slope.op == "cast" else slope).op in ("const", "scalar"):
         return g * slope
-    return g * where(equal(g, 0) & ~equal(slope - slope, 0), 0, conjugate(slope))
+    return g * where(equal(g, 0) & ~equal(slope - slope, 0), 0, conj(slope))
 
 
 def fitted(g: Value, x: Value) -> Value:
     """A cotangent in the shape and dtype of x."""
     if g.dtype in COMPLEX and x.dtype not in COMPLEX:
-        g = OPERATORS["real"](g)
+        g = real_part(g)
     shape = (1,) * (g.ndim - x.ndim) + x.shape
     if axes := tuple([i for i in range(-g.ndim, 0) if shape[i] == 1 != g.shape[i]]):
         g = sum(g, axis=axes, keepdims=True)

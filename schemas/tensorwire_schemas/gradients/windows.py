@@ -7,15 +7,17 @@ from typing import Any
 
 from ..dtypes import INT32
 from ..graft import apart
+from ..ops.complex import conj
 from ..ops.convolution import conv2d, conv_transpose2d
 from ..ops.creation import iota
 from ..ops.elementwise import add, astype, equal, floor_divide, isnan, where, widened
 from ..ops.indexing import taken
 from ..ops.movement import expand_dims, flip, permute_dims, reshape
-from ..ops.windows import UNROLLED_TAPS, Margins, Steps, padded, pair, tap, windows
+from ..ops.pieces import tap
+from ..ops.windows import UNROLLED_TAPS, Margins, Steps, padded, pair, windows
 from ..trace import Value
 from .backward import cotangent
-from .table import Cotangents, conjugate, op_rule
+from .table import Cotangents, op_rule
 
 
 @op_rule("conv2d")
@@ -23,7 +25,7 @@ def _conv2d(
     g: Value, y: Value, x: Value, weight: Value, *bias: Value,
     stride: Steps, padding: Margins, dilation: Steps, groups: int,
 ) -> Cotangents:  # fmt: skip
-    (outputs, each, *size), weight = weight.shape, conjugate(weight)
+    (outputs, each, *size), weight = weight.shape, conj(weight)
     reach = [gap * (taps - 1) for gap, taps in zip(pair(dilation), size)]
     rows, columns = [span - margin for span, margin in zip(reach, pair(padding))]
     if not x.size:
@@ -51,10 +53,10 @@ def _conv_transpose2d(
         return whole.view(whole.layout.slice(2, slice(x.shape[2])).slice(3, slice(x.shape[3])))
 
     def of_weight(g: Value, weight: Value, x: Value) -> Value:
-        result = convolved(g, conjugate(weight))
+        result = convolved(g, conj(weight))
         return cotangent(weight, result, astype(x, dtype=result.dtype))
 
-    return convolved(g, conjugate(weight)), apart(of_weight, [g, weight, x])
+    return convolved(g, conj(weight)), apart(of_weight, [g, weight, x])
 
 
 @op_rule("max_pool2d")
@@ -66,7 +68,7 @@ def _max_pool2d(
     if math.prod(size) > UNROLLED_TAPS:
         return []
     trace, planes = x.trace, x.shape[:2]
-    seen = windows(padded(widened(x), tuple([(margin, margin) for margin in margins]), -math.inf), size, steps)
+    seen = windows(padded(widened(x), margins, -math.inf), size, steps)
     winner = astype(trace.lift(0), dtype=INT32)
     for number, index in reversed([*enumerate(itertools.product(*map(range, size)))]):
         found = tap(seen, (2, 3), index)

@@ -35,7 +35,7 @@ def batched(
         size = part.stop - part.start
         found = library(
             routine,
-            [x.view(x.layout.slice(axis, part)) for x in operands],
+            [x.sliced(axis, part) for x in operands],
             [Spec(spec.dtype, place.shape) for spec, place in zip(results, places)],
             work=work * size // length,
             scratch=scratch * size // length,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..dtypes import BOOL, COMPLEX, FLOATS, INTEGERS, UINT8, UINT32, UNSIGNED, DTypeName, integer_range
+from ..dtypes import BOOL, FLOATS, INEXACT, INTEGERS, UINT8, UINT32, UNSIGNED, DTypeName, integer_range
 from ..enums import BinaryOp, CmpOp, ReduceOp, UnaryOp
 from ..errors import DTypeError, ShapeError
 from ..layout import normalize_axes
@@ -33,7 +33,7 @@ _UNARY = _ON_FLOATS | {
 
 
 def _require_inexact(x: Value, name: str) -> None:
-    if x.dtype not in FLOATS | COMPLEX:
+    if x.dtype not in INEXACT:
         raise DTypeError(f"{name} needs a floating-point dtype, not {x.dtype}")
 
 
@@ -57,9 +57,9 @@ def _truncating(name: str) -> e.Binary:
 
     def function(x1: Value, x2: Value) -> Value:
         if x1.dtype not in INTEGERS:
-            return e.divide(x1, x2) if name == "divide" else e.primitive(name, e.real(x1), x2)
+            return e.divide(x1, x2) if name == "divide" else e.primitive(name, e.noncomplex(x1), x2)
         by_zero, negates = e.equal(x2, 0), e.equal(x2, -1)
-        result = e.primitive(name, x1, e.where(by_zero | negates, 1, x2))
+        result = e.primitive(name, x1, e.harmless_divisor(x2))
         return result if name == "fmod" else e.where(by_zero, 0, e.where(negates, -x1, result))
 
     return function
@@ -107,7 +107,7 @@ def reduce_op(x: Value, *, op: ReduceOp, axis: Axes) -> Value:
 @op
 def affine(x: Value, mul: Value, add: Value) -> Value:
     """x * mul + add, with both converted to the dtype of x. Integers need integers."""
-    if x.dtype not in FLOATS | COMPLEX and (mul.dtype in FLOATS or add.dtype in FLOATS):
+    if x.dtype not in INEXACT and (mul.dtype in FLOATS or add.dtype in FLOATS):
         raise DTypeError(f"mul and add must be integers for {x.dtype}")
     return x * e.astype(mul, dtype=x.dtype) + e.astype(add, dtype=x.dtype)
 

@@ -11,13 +11,13 @@ from ..layout import Layout, checked_size
 from ..trace import Trace, Value
 from .creation import filled, iota
 from .elementwise import add, astype, equal, maximum, primitive, where, widened
-from .indexing import along, taken
+from .indexing import taken
 from .linalg import Contraction, contracted, matmul
-from .movement import expand_dims, matrix_transpose, permute_dims, reshape, squeeze, written
-from .pieces import SCRATCH_BYTES, part, pieces
+from .movement import along, expand_dims, matrix_transpose, permute_dims, reshape, squeeze, written
+from .pieces import SCRATCH_BYTES, part, pieces, tap
 from .reductions import sum
 from .table import op
-from .windows import UNROLLED_TAPS, Margin, Margins, Pair, Step, Steps, padded, pair, require_rank, tap, windows
+from .windows import UNROLLED_TAPS, Margin, Margins, Pair, Step, Steps, padded, pair, require_rank, windows
 
 _UNROLLED_TERMS = 16
 
@@ -68,7 +68,7 @@ def conv2d(
 ) -> Value:  # fmt: skip
     """x is (batch, in, rows, columns), and the weight (out, in / groups, rows, columns)."""
     x, weight = _operands(x, weight, groups, transposed=False)
-    x = padded(x, tuple([(margin, margin) for margin in pair(padding)]))
+    x = padded(x, padding)
     return _biased(_correlate(x, weight, pair(stride), pair(dilation), groups), bias)
 
 

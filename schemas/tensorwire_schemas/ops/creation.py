@@ -24,6 +24,11 @@ def filled(like: Value, number: Number, shape: Dims) -> Value:
     return full(like.trace.lift(number), shape=shape, dtype=like.dtype)
 
 
+def blank(like: Value, number: Number, shape: Dims) -> Value:
+    """`filled`, in memory of its own, so that a write to it need not copy."""
+    return like.trace.new("cast", (filled(like, number, shape),), like.dtype, shape)
+
+
 @op
 def iota(trace: Trace, *, size: Count) -> Value:
     """0, 1, ... size - 1 as int64."""

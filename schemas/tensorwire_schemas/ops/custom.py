@@ -43,10 +43,6 @@ class KernelLaunch(NamedTuple):
         return IndexingError(f"offset {found} is out of bounds for a shared array of {local.size} elements")
 
 
-def _contiguous(x: Value) -> Value:
-    return x if x.layout.is_contiguous() else x.dense()
-
-
 @op
 def kernel(
     *operands: Value,
@@ -79,7 +75,7 @@ def kernel(
     if not grid_dim or not before.size:
         return before
     base = before.memory()
-    read = [_contiguous(x) for i, x in enumerate(operands) if i not in program.written]
+    read = [x.contiguous() for i, x in enumerate(operands) if i not in program.written]
     starts = tuple([place.byte_offset for place in slots]) or (0,)
     launch = KernelLaunch(program, grid_dim, block_dim, tuple([x.size for x in operands]), starts)
     after = trace.new("kernel", (base, *read), base.dtype, base.shape, launch)

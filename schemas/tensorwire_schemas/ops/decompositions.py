@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ..buffer import Spec
-from ..dtypes import COMPLEX, COMPLEX64, FLOAT32, FLOAT64, FLOATS, INT32, NARROW, PARTS, DType, promote
+from ..dtypes import COMPLEX, COMPLEX64, FLOAT32, FLOAT64, INEXACT, INT32, NARROW, PARTS, DType, promote
 from ..errors import LinAlgError, ShapeError
 from ..layout import Shape, broadcast_shapes
 from ..trace import Value
@@ -30,10 +30,10 @@ _TRIANGLE = 128
 """A triangular system up to this size is solved whole."""
 
 
-def inexact(*operands: Value) -> DType:
-    """The dtype that LAPACK works in for these."""
+def working_dtype(*operands: Value) -> DType:
+    """The dtype that LAPACK or an FFT works in for these."""
     dtypes = [x.dtype for x in operands]
-    return promote(*[FLOAT32 if d in NARROW else d if d in FLOATS | COMPLEX else FLOAT64 for d in dtypes])
+    return promote(*[FLOAT32 if d in NARROW else d if d in INEXACT else FLOAT64 for d in dtypes])
 
 
 def real_dtype(dtype: DType) -> DType:
@@ -43,7 +43,7 @@ def real_dtype(dtype: DType) -> DType:
 def _matrices(x: Value, *others: Value, square: bool = False) -> Value:
     if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
         raise LinAlgError(f"needs {'square ' * square}matrices in the last two axes, not shape {x.shape}")
-    return astype(x, dtype=inexact(x, *others))
+    return astype(x, dtype=working_dtype(x, *others))
 
 
 def _run(routine: str, operands: Sequence[Value], *results: tuple[DType, Shape], **options: Hashable) -> list[Value]:

@@ -6,15 +6,15 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ..buffer import Spec
-from ..dtypes import COMPLEX, COMPLEX64, COMPLEX128, promote
-from ..errors import DTypeError, ShapeError
+from ..dtypes import COMPLEX64, COMPLEX128, promote
+from ..errors import ShapeError
 from ..layout import checked_size, normalize_axis
 from ..limits import MAX_TENSOR_BYTES
 from ..trace import Value
 from .batches import batched
 from .creation import full
-from .decompositions import inexact, real_dtype
-from .elementwise import astype
+from .decompositions import real_dtype, working_dtype
+from .elementwise import astype, noncomplex
 from .table import declare
 
 Norm = Literal["backward", "ortho", "forward"]
@@ -27,13 +27,13 @@ _SMOOTH = (2 * 3 * 5 * 7) ** 48
 def _transform(kind: str, doc: str) -> Callable[..., Value]:
     def function(x: Value, *, n: Points | None = None, axis: int = -1, norm: Norm = "backward") -> Value:
         axis = normalize_axis(axis, x.ndim)
-        if kind == "rfft" and x.dtype in COMPLEX:
-            raise DTypeError(f"not defined for {x.dtype}")
+        if kind == "rfft":
+            noncomplex(x)
         n = n or (2 * x.shape[axis] - 2 if kind == "irfft" else x.shape[axis])
         if n < 1:
             raise ShapeError(f"axis {axis} of shape {x.shape} is too short to transform")
-        x = x.view(x.layout.slice(axis, slice(n // 2 + 1 if kind == "irfft" else n)))
-        x = astype(x, dtype=inexact(x))
+        x = x.sliced(axis, slice(n // 2 + 1 if kind == "irfft" else n))
+        x = astype(x, dtype=working_dtype(x))
         dtype = real_dtype(x.dtype) if kind == "irfft" else promote(x.dtype, COMPLEX64)
         shape = (*x.shape[:axis], n // 2 + 1 if kind == "rfft" else n, *x.shape[axis + 1 :])
         size = checked_size(shape, dtype.itemsize)

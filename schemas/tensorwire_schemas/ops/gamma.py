@@ -21,7 +21,7 @@ from .elementwise import (
     round,
     sin,
     where,
-)  # fmt: skip
+)
 from .special import at_most, in_float64, polynomial, result_dtype
 from .table import op
 

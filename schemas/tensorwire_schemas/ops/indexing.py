@@ -9,19 +9,19 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, INT64, INTEGERS, UINT64, integer_range
+from ..dtypes import BOOL, COMPLEX, INT64, INTEGERS, PARTS, UINT64, integer_range
 from ..errors import DTypeError, IndexingError, ShapeError
 from ..layout import Layout, Shape, broadcast_shapes, normalize_axis
 from ..limits import MAX_TENSOR_BYTES
 from ..trace import Value
 from .creation import filled, iota
-from .elementwise import astype, equal, minimum, where, widened
-from .movement import broadcast_to, fitted, reshape, view
+from .elementwise import astype, bounded, equal, minimum, where, widened
+from .movement import along, assignable, broadcast_to, reshape, view
 from .reductions import max
 from .table import op
 
 
-def _bounded(indices: Value, low: int, size: int) -> Value:
+def _checked(indices: Value, low: int, size: int) -> Value:
     """The indices as int64. One that is not from `low` up to `size` is a run-time error."""
     if indices.dtype not in INTEGERS:
         raise DTypeError(f"indices must be integers, not {indices.dtype}")
@@ -29,15 +29,13 @@ def _bounded(indices: Value, low: int, size: int) -> Value:
         raise IndexingError("cannot index an axis of size 0")
     if indices.dtype == UINT64:
         indices = minimum(indices, indices.trace.lift((1 << 63) - 1))
-    return indices.trace.emit(
-        "bounded", (astype(indices, dtype=INT64),), INT64, indices.shape, (low, size - 1, "index")
-    )
+    return bounded(astype(indices, dtype=INT64), low, size - 1, "index")
 
 
 @op
 def check_index(indices: Value, *, size: Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]) -> Value:
     """Indices into an axis of the given size, as int64 counted from its start. One out of range is an error."""
-    indices = _bounded(indices, -size, size)
+    indices = _checked(indices, -size, size)
     return where(indices < 0, indices + size, indices)
 
 
@@ -53,11 +51,6 @@ def take(x: Value, indices: Value, *, axis: int | None = None) -> Value:
         x, axis = reshape(x, shape=(-1,)), 0
     axis = normalize_axis(axis, x.ndim)
     return taken(x, check_index(indices, size=x.shape[axis]), axis)
-
-
-def along(x: Value, axis: int, rank: int) -> Value:
-    """A vector that broadcasts along one axis of that many."""
-    return reshape(x, shape=(x.size,) + (1,) * (rank - axis - 1))
 
 
 def gathered(x: Value, indices: Value, axis: int) -> Value:
@@ -89,7 +82,7 @@ def _optional(indices: Value, size: int) -> tuple[Value, Value]:
     if indices.dtype not in INTEGERS:
         raise DTypeError(f"indices must be integers, not {indices.dtype}")
     absent = equal(indices, astype(indices.trace.lift(integer_range(indices.dtype)[1]), dtype=indices.dtype))
-    return absent, _bounded(where(absent, 0, indices), 0, size)
+    return absent, _checked(where(absent, 0, indices), 0, size)
 
 
 @op
@@ -121,7 +114,7 @@ def _scatter(combine: str, x: Value, indices: Value, values: Value, axis: int, s
     if len(shape) != x.ndim or shape[:axis] + shape[axis + 1 :] != x.shape[:axis] + x.shape[axis + 1 :]:
         raise ShapeError(f"shapes {x.shape} and {shape} differ in more than axis {axis}")
     absent, checked = _optional(indices, x.shape[axis])
-    values = astype(fitted(values, shape), dtype=x.dtype)
+    values = astype(assignable(values, shape), dtype=x.dtype)
     if 0 in shape:
         return x
     if x.shape[axis] > integer_range(indices.dtype)[1]:
@@ -130,8 +123,8 @@ def _scatter(combine: str, x: Value, indices: Value, values: Value, axis: int, s
     if combine == "add":
         target, values = (astype(v, dtype=INT64) if x.dtype == BOOL else widened(v) for v in (x, values))
     if x.dtype in COMPLEX:
-        pairs, part = Layout.contiguous((*values.shape, 2)), FLOAT32 if x.dtype.itemsize == 8 else FLOAT64
-        values = view(values, shape=pairs.shape, strides=pairs.strides, dtype=part)
+        pairs = Layout.contiguous((*values.shape, 2))
+        values = view(values, shape=pairs.shape, strides=pairs.strides, dtype=PARTS[x.dtype])
         indices, shape = reshape(indices, shape=(*indices.shape, 1)), (*shape, 2)
     folded = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     operands = [reshape(broadcast_to(operand, shape=shape), shape=folded) for operand in (indices, values)]

@@ -32,6 +32,11 @@ def reshape(x: Value, *, shape: Dims) -> Value:
     return x.dense().view(Layout.contiguous(shape)) if layout is None else x.view(layout)
 
 
+def along(x: Value, axis: int, rank: int) -> Value:
+    """A vector that broadcasts along one axis of that many."""
+    return reshape(x, shape=(x.size,) + (1,) * (rank - axis - 1))
+
+
 @op
 def permute_dims(x: Value, *, axes: Dims) -> Value:
     """Reorders the axes."""
@@ -72,13 +77,13 @@ def _slice(x: Value, *, axis: int = 0, start: int | None = None, stop: int | Non
     """start:stop:step along one axis, as in Python."""
     if step == 0:
         raise ArgumentError("step must not be zero")
-    return x.view(x.layout.slice(normalize_axis(axis, x.ndim), slice(start, stop, step)))
+    return x.sliced(normalize_axis(axis, x.ndim), slice(start, stop, step))
 
 
 declare("slice", _slice)
 
 
-def _region(
+def _checked_layout(
     x: Value, offset: Value | None, shape: Shape, strides: Shape, dtype: DType
 ) -> tuple[Layout, tuple[Value, ...]]:
     """A layout that stays inside the bytes of `x`, read as `dtype`, and the offset input that it needs, if any."""
@@ -100,6 +105,12 @@ def _region(
     return layout, (offset,)
 
 
+def region(x: Value, layout: Layout, dtype: DType, moved: tuple[Value, ...] = ()) -> Value:
+    """`view`, unchecked. `moved` is the offset that comes with the request, if there is one."""
+    base = x.memory()
+    return x.trace.emit("view", (base, *moved), dtype, layout.shape, layout) if moved else base.view(layout, dtype)
+
+
 @op
 def view(x: Value, offset: Value | None = None, *, shape: Dims, strides: Dims, dtype: DTypeName | None = None) -> Value:
     """Element (i, j, ...) is element offset + i * strides[0] + j * strides[1] + ... of the flattened x.
@@ -108,10 +119,8 @@ def view(x: Value, offset: Value | None = None, *, shape: Dims, strides: Dims, d
     """
     dtype = x.dtype if dtype is None else dtype
     stored = UINT8 if dtype == BOOL != x.dtype else dtype  # any byte may lie there
-    layout, moved = _region(x, offset, shape, strides, stored)
-    base = x.memory()
-    result = x.trace.emit("view", (base, *moved), stored, shape, layout) if moved else base.view(layout, stored)
-    return astype(result, dtype=dtype)
+    layout, moved = _checked_layout(x, offset, shape, strides, stored)
+    return astype(region(x, layout, stored, moved), dtype=dtype)
 
 
 def _rescattered(
@@ -148,14 +157,14 @@ def update(
     dtype = x.dtype if dtype is None else dtype
     if x.dtype == BOOL != dtype:
         raise DTypeError(f"cannot write {dtype} over the bytes of a bool tensor")
-    layout, moved = _region(x, offset, shape, strides, dtype)
+    layout, moved = _checked_layout(x, offset, shape, strides, dtype)
     # One value for all does not depend on the order of the writes.
     if layout.may_overlap() and (values.size > 1 or any(dim > 1 and not step for dim, step in zip(shape, strides))):
         raise ShapeError("cannot write through a view whose elements share memory, such as a broadcast")
-    return written(x, astype(fitted(values, shape), dtype=dtype), layout, moved)
+    return written(x, astype(assignable(values, shape), dtype=dtype), layout, moved)
 
 
-def fitted(values: Value, shape: Shape) -> Value:
+def assignable(values: Value, shape: Shape) -> Value:
     """Values that can be assigned to that shape, without the leading axes of size 1 that NumPy lets them have."""
     spare = values.ndim - len(shape)
     if spare > 0 and set(values.shape[:spare]) == {1}:

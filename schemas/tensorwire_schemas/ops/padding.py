@@ -20,7 +20,7 @@ Mode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
 def _sliced(x: Value, axis: int, start: int, count: int) -> Value:
-    return x.view(x.layout.slice(axis, slice(start, start + count)))
+    return x.sliced(axis, slice(start, start + count))
 
 
 def _margin(x: Value, axis: int, start: int, count: int, mode: Mode) -> Value:

@@ -1,10 +1,11 @@
-"""Splits work whose scratch memory would be large."""
+"""Views of blocks of a tensor, and the blocks to split work into when its scratch memory would be large."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 from ..layout import Layout, Shape
+from ..trace import Value
 
 SCRATCH_BYTES = 8 << 20
 _MAX_PIECES = 128
@@ -24,6 +25,12 @@ def pieces(shape: Shape, unit: int) -> Iterator[list[slice]]:
 
 
 def part(layout: Layout, axes: Sequence[int], block: Sequence[slice]) -> Layout:
+    """The layout, with each of those axes sliced."""
     for axis, each in zip(axes, block):
         layout = layout.slice(axis, each)
     return layout
+
+
+def tap(x: Value, axes: tuple[int, ...], index: tuple[int, ...]) -> Value:
+    """x at one index of some of its axes."""
+    return x.view(part(x.layout, axes, [slice(i, i + 1) for i in index]).squeeze(axes))

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from ..dtypes import COMPLEX, FLOAT64, FLOATS, INT64, promote
-from ..errors import DTypeError
+from ..dtypes import FLOAT64, FLOATS, INT64, promote
 from ..layout import normalize_axes
 from ..trace import Value
 from .counting import require
 from .creation import filled
-from .elementwise import astype, ceil, equal, floor, isnan, maximum, minimum, round, where, widened
+from .elementwise import astype, ceil, equal, floor, isnan, maximum, minimum, noncomplex, round, where, widened
 from .indexing import gathered
 from .movement import Axes, broadcast_to, expand_dims, permute_dims, reshape
 from .reductions import inexact, sum
@@ -25,8 +24,7 @@ class _Ranks:
     """The elements of each reduced slice, in order."""
 
     def __init__(self, x: Value, axis: Axes | None, keepdims: bool, skip_nan: bool) -> None:
-        if x.dtype in COMPLEX:
-            raise DTypeError(f"not defined for {x.dtype}")
+        noncomplex(x)
         axes = sorted(normalize_axes(axis, x.ndim))
         others = [i for i in range(x.ndim) if i not in axes]
         self.shape = tuple([1 if i in axes else dim for i, dim in enumerate(x.shape) if keepdims or i in others])
@@ -39,7 +37,7 @@ class _Ranks:
         if x.dtype in FLOATS and skip_nan:
             self.last = maximum(sum(~isnan(self._rows), axis=1) - 1, x.trace.lift(0))
         elif x.dtype in FLOATS:
-            self._spoiled = isnan(self._rows.view(self._rows.layout.slice(1, slice(-1, None))))
+            self._spoiled = isnan(self._rows.sliced(1, slice(-1, None)))
 
     def at(self, ranks: Value) -> Value:
         """For a matrix of whole ranks with a column for each slice, or one for all: a matrix of the elements."""

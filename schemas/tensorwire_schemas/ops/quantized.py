@@ -18,10 +18,9 @@ from .elementwise import abs, astype, bitwise_right_shift, equal, minimum, where
 from .indexing import gathered
 from .linalg import matmul
 from .movement import expand_dims, matrix_transpose, reshape, written
-from .pieces import part, pieces
+from .pieces import part, pieces, tap
 from .reductions import argmax, max, sum
 from .table import op
-from .windows import tap
 
 Format = Literal["q8_0", "q4_0"]
 

@@ -27,9 +27,9 @@ from ..errors import DTypeError
 from ..layout import Layout, Shape, checked_size
 from ..trace import Value
 from .creation import Count, iota
-from .elementwise import astype, bitwise_xor, cos, equal, log, primitive, sqrt, where
-from .indexing import along
-from .movement import Dims, broadcast_to, reshape
+from .elementwise import astype, bitwise_xor, bounded, cos, equal, log, primitive, sqrt, where
+from .movement import Dims, along, broadcast_to, reshape
+from .pieces import tap
 from .reductions import any
 from .sorting import argsort, sort
 from .table import op
@@ -61,7 +61,7 @@ def _halves(x: Value) -> tuple[Value, Value]:
 
 
 def _row(x: Value, index: int) -> Value:
-    return x.view(x.layout.slice(0, slice(index, index + 1)).squeeze(0))
+    return tap(x, (0,), (index,))
 
 
 def _words(state: Value, shape: Dims, strides: Shape | None = None) -> tuple[Value, Value]:
@@ -112,7 +112,7 @@ def _digits(dtype: DType) -> int:
 @op
 def random_check(x: Value, broken: Value, *, rule: Rule) -> Value:
     """x, unless any of `broken` is true: then it is an error, that a distribution's parameters break that rule."""
-    flag = x.trace.emit("bounded", (astype(any(broken), dtype=INT64),), INT64, (), (0, 0, RULES[rule]))
+    flag = bounded(astype(any(broken), dtype=INT64), 0, 0, RULES[rule])
     return where(equal(flag, 0), x, False)
 
 

@@ -11,8 +11,10 @@ from ..dtypes import (
     FLOAT32,
     FLOAT64,
     FLOATS,
+    INEXACT,
     INT64,
     NARROW,
+    PARTS,
     SIGNED,
     UINT8,
     UINT64,
@@ -25,8 +27,8 @@ from ..layout import Layout, normalize_axes, normalize_axis
 from ..limits import MAX_RANK
 from ..trace import Value
 from .creation import filled, iota
-from .elementwise import abs, astype, equal, isnan, maximum, real, sqrt, square, where, widened
-from .movement import Axes, expand_dims, reshape
+from .elementwise import abs, astype, equal, isnan, maximum, noncomplex, sqrt, square, where, widened
+from .movement import Axes, along, expand_dims, reshape
 from .pieces import part
 from .table import op
 
@@ -51,7 +53,7 @@ def _reduce(combine: str, x: Value, axis: Axes | None, keepdims: bool) -> Value:
 
 def _accumulate(combine: str, x: Value, axis: Axes | None, keepdims: bool) -> Value:
     if combine == "add" and x.dtype in COMPLEX and x.size and x.ndim < MAX_RANK:  # its parts can use generated kernels
-        parts = x.memory().view(Layout.contiguous((*x.shape, 2)), FLOAT32 if x.dtype == COMPLEX64 else FLOAT64)
+        parts = x.memory().view(Layout.contiguous((*x.shape, 2)), PARTS[x.dtype])
         sums = _accumulate(combine, parts, normalize_axes(axis, x.ndim), keepdims)
         return sums.memory().view(Layout.contiguous(sums.shape[:-1]), COMPLEX128)
     return _reduce(
@@ -85,7 +87,7 @@ def prod(x: Value, *, axis: Axes | None = None, dtype: DTypeName | None = None, 
 
 
 def _extreme(combine: str, x: Value, axis: Axes | None, keepdims: bool) -> Value:
-    comparable = astype(x, dtype=UINT8) if x.dtype == BOOL else widened(real(x))
+    comparable = astype(x, dtype=UINT8) if x.dtype == BOOL else widened(noncomplex(x))
     return astype(_reduce(combine, comparable, axis, keepdims), dtype=x.dtype)
 
 
@@ -120,7 +122,7 @@ def _first(combine: str, x: Value, axis: int | None, keepdims: bool) -> Value:
     axis = normalize_axis(axis, x.ndim)
     length = x.shape[axis]
     found = equal(x, _extreme(combine, x, axis, True))
-    places = reshape(iota(x.trace, size=length), shape=(length,) + (1,) * (x.ndim - axis - 1))
+    places = along(iota(x.trace, size=length), axis, x.ndim)
     return _reduce("minimum", where(found | isnan(x) if x.dtype in FLOATS else found, places, length), axis, keepdims)
 
 
@@ -137,7 +139,7 @@ def argmin(x: Value, *, axis: int | None = None, keepdims: bool = False) -> Valu
 
 
 def inexact(x: Value) -> Value:
-    return x if x.dtype in FLOATS or x.dtype in COMPLEX else astype(x, dtype=FLOAT64)
+    return x if x.dtype in INEXACT else astype(x, dtype=FLOAT64)
 
 
 def _average(x: Value, axis: Axes | None, keepdims: bool, correction: float = 0) -> Value:

@@ -9,8 +9,8 @@ from ..errors import DTypeError, ShapeError
 from ..trace import Value
 from .creation import iota
 from .elementwise import astype, clip, equal, minimum, where, widened
-from .indexing import along, taken
-from .movement import broadcast_to, expand_dims, reshape
+from .indexing import taken
+from .movement import along, broadcast_to, expand_dims, reshape
 from .table import op
 from .windows import Margin, Margins, pair, require_rank
 

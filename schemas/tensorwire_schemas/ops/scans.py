@@ -21,7 +21,7 @@ def _scan(routine: str, x: Value, axis: int | None, dtype: DType | None, initial
     axis, wide = normalize_axis(axis or 0, x.ndim), INT64 if dtype == BOOL else FLOAT32 if dtype in NARROW else dtype
     if dtype != total_dtype(x, None) or dtype in NARROW:  # else the routine widens integers as it goes
         x = astype(astype(x, dtype=dtype), dtype=wide)
-    x = x if x.layout.is_contiguous() else x.dense()
+    x = x.contiguous()
     scratch = x.size * wide.itemsize
     (result,) = library(routine, [x], [Spec(wide, x.shape)], work=24 * x.size, scratch=scratch, axis=axis)
     result = astype(result, dtype=dtype)

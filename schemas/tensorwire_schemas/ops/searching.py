@@ -58,7 +58,7 @@ def isin(x1: Value, x2: Value, *, invert: bool = False) -> Value:
         if x1.dtype in INTEGERS and x2.dtype in INTEGERS and dtype not in INTEGERS:
             dtype = UINT64  # which keeps every bit; the last comparison minds the signs
         table = sort(astype(x2, dtype=dtype))
-        others = sort_key(table.view(table.layout.slice(0, slice(-1))))
+        others = sort_key(table.sliced(0, slice(-1)))
         nearest = taken(table, _rank(others, sort_key(astype(x1, dtype=dtype)), False), 0)
         found = equal(astype(nearest, dtype=x2.dtype) if dtype == UINT64 else nearest, x1)
     return ~found if invert else found

@@ -23,7 +23,7 @@ def _windows(x: Value, length: int, count: int, first: int = 0) -> Value:
 def _opening(x: Value, taps: Value, count: int) -> Value:
     """The last `count` results for which the taps begin before x. A tap that meets nothing adds nothing, even inf."""
     k = taps.size
-    padded = concat(filled(x, 0, (count,)), x.view(x.layout.slice(0, slice(k - 1))))
+    padded = concat(filled(x, 0, (count,)), x.sliced(0, slice(k - 1)))
     meets = expand_dims(iota(x.trace, size=count), axis=1) + iota(x.trace, size=k) >= count
     products = widened(_windows(padded, k, count)) * widened(taps)
     return astype(sum(where(meets, products, False), axis=1, dtype=products.dtype), dtype=x.dtype)

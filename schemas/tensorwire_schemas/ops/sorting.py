@@ -11,7 +11,7 @@ from ..trace import Value
 from .batches import batched
 from .bundles import bundle
 from .creation import Count, iota
-from .elementwise import abs, astype, isnan, primitive, where, widened
+from .elementwise import abs, astype, isnan, noncomplex, primitive, where, widened
 from .indexing import gathered
 from .library import library
 from .movement import broadcast_to, concat, expand_dims, flip, permute_dims, reshape
@@ -28,9 +28,7 @@ def _sortable(x: Value) -> Value:
 
 def sort_key(x: Value) -> Value:
     """Integers in the same order."""
-    if x.dtype in COMPLEX:
-        raise DTypeError(f"not defined for {x.dtype}")
-    x = _sortable(x)
+    x = _sortable(noncomplex(x))
     if x.dtype not in FLOATS:
         return astype(x, dtype=INT64) + integer_range(INT64)[0] if x.dtype == UINT64 else x
     size = primitive("bitcast", abs(x), dtype=INT32 if x.dtype == FLOAT32 else INT64)
@@ -95,7 +93,7 @@ def lexsort(keys: Value) -> Value:
 
 
 def _first(x: Value, count: int) -> Value:
-    return x.view(x.layout.slice(x.ndim - 1, slice(count)))
+    return x.sliced(x.ndim - 1, slice(count))
 
 
 def _least(x: Value, k: int, key: Callable[[Value], Value]) -> Value:

@@ -4,24 +4,10 @@ import math
 
 import numpy as np
 
-from ..dtypes import COMPLEX, FLOAT64, FLOATS, DType, promote
+from ..dtypes import FLOAT64, INEXACT, DType, promote
 from ..trace import Value
 from .bundles import bundle
-from .elementwise import (
-    abs,
-    astype,
-    equal,
-    exp,
-    isfinite,
-    isnan,
-    log,
-    log1p,
-    minimum,
-    real,
-    sign,
-    where,
-    widened,
-)  # fmt: skip
+from .elementwise import abs, astype, equal, exp, isfinite, isnan, log, log1p, minimum, noncomplex, sign, where, widened
 from .movement import Axes, reshape
 from .reductions import max, sum
 from .table import op
@@ -32,12 +18,12 @@ Series = tuple[tuple[float, ...], ...]
 def result_dtype(*operands: Value) -> DType:
     """Integers give float64, however narrow."""
     dtype = promote(*[x.operand for x in operands])
-    return dtype if dtype in FLOATS | COMPLEX else FLOAT64
+    return dtype if dtype in INEXACT else FLOAT64
 
 
 def in_float64(x: Value) -> tuple[Value, DType]:
     """x to compute with, and the dtype to round the result to."""
-    return astype(real(x), dtype=FLOAT64), result_dtype(x)
+    return astype(noncomplex(x), dtype=FLOAT64), result_dtype(x)
 
 
 def polynomial(series: Series, x: Value, dtype: DType) -> Value:
@@ -61,14 +47,14 @@ def _floats(*operands: Value) -> tuple[list[Value], DType]:
 @op
 def log_expit(x: Value) -> Value:
     """log(1 / (1 + exp(-x))), accurate in both tails."""
-    (x,), dtype = _floats(real(x))
+    (x,), dtype = _floats(noncomplex(x))
     return astype(at_most(x, 0) - log1p(exp(-abs(x))), dtype=dtype)
 
 
 @op
 def logit(x: Value) -> Value:
     """log(x / (1 - x))."""
-    (x,), dtype = _floats(real(x))
+    (x,), dtype = _floats(noncomplex(x))
     low = x < 0.25
     odds = where(low, x, 2 * x - 1) / (1 - x)
     return astype(where(low, log(odds), log1p(odds)), dtype=dtype)
@@ -95,14 +81,14 @@ def xlog1py(x: Value, y: Value) -> Value:
 @op
 def entr(x: Value) -> Value:
     """-x * log(x); 0 at 0, and -inf below."""
-    (x,), dtype = _floats(real(x))
+    (x,), dtype = _floats(noncomplex(x))
     return astype(where(x < 0, -math.inf, xlogy(-x, x)), dtype=dtype)
 
 
 @op
 def rel_entr(x: Value, y: Value) -> Value:
     """x * log(x / y) if both are positive; 0 if x is 0 and y is not negative; and otherwise inf."""
-    (x, y), dtype = _floats(real(x), real(y))
+    (x, y), dtype = _floats(noncomplex(x), noncomplex(y))
     ratio = x / y
     representable = (ratio > float(np.finfo(x.dtype).tiny)) & (ratio < math.inf)
     far = log(where(representable, ratio, x)) - log(where(representable, 1, y))
@@ -114,7 +100,7 @@ def rel_entr(x: Value, y: Value) -> Value:
 @op
 def logsumexp(x: Value, *, axis: Axes | None = None, keepdims: bool = False) -> Value:
     """log(sum(exp(x))) over the given axes, or all, without overflow on the way."""
-    (x,), dtype = _floats(real(x))
+    (x,), dtype = _floats(noncomplex(x))
     if not x.size:
         return astype(log(sum(x, axis=axis, keepdims=keepdims)), dtype=dtype)
     top = max(x, axis=axis, keepdims=True)
@@ -128,7 +114,7 @@ def logsumexp(x: Value, *, axis: Axes | None = None, keepdims: bool = False) -> 
 @op
 def signed_logsumexp(x: Value, weights: Value, *, axis: Axes | None = None, keepdims: bool = False) -> Value:
     """A bundle of log(abs(sum(weights * exp(x)))) over the given axes, or all, and the sign of that sum."""
-    (x, weights), dtype = _floats(real(x), real(weights))
+    (x, weights), dtype = _floats(noncomplex(x), noncomplex(weights))
     absent = equal(weights, 0)
     top = (max if x.size else sum)(where(absent, -math.inf, x), axis=axis, keepdims=True)
     shift = where(isfinite(top), top, 0)

@@ -33,14 +33,14 @@ def nextafter(x1: Value, x2: Value) -> Value:
 @op
 def fmax(x1: Value, x2: Value) -> Value:
     """The larger of x1 and x2. If one is NaN, the other."""
-    x1, x2 = converted(np.fmax, e.real(x1), e.real(x2))
+    x1, x2 = converted(np.fmax, e.noncomplex(x1), e.noncomplex(x2))
     return where((x1 >= x2) | isnan(x2), x1, x2)
 
 
 @op
 def fmin(x1: Value, x2: Value) -> Value:
     """The smaller of x1 and x2. If one is NaN, the other."""
-    x1, x2 = converted(np.fmin, e.real(x1), e.real(x2))
+    x1, x2 = converted(np.fmin, e.noncomplex(x1), e.noncomplex(x2))
     return where((x1 <= x2) | isnan(x2), x1, x2)
 
 
@@ -130,13 +130,13 @@ def sinc(x: Value) -> Value:
 @op
 def isposinf(x: Value) -> Value:
     """Whether x is positive infinity."""
-    return equal(widened(e.real(x)), math.inf)
+    return equal(widened(e.noncomplex(x)), math.inf)
 
 
 @op
 def isneginf(x: Value) -> Value:
     """Whether x is negative infinity."""
-    return equal(widened(e.real(x)), -math.inf)
+    return equal(widened(e.noncomplex(x)), -math.inf)
 
 
 @op

@@ -7,14 +7,14 @@ from typing import Annotated
 
 from pydantic import Discriminator, Field, Tag
 
-from ..dtypes import BOOL, COMPLEX, FLOATS, integer_range
+from ..dtypes import BOOL, FLOATS, INEXACT, integer_range
 from ..errors import DTypeError, ShapeError
 from ..layout import Layout
 from ..trace import Number, Value
-from .creation import filled
-from .elementwise import add, astype, maximum, real, widened
+from .creation import blank
+from .elementwise import add, astype, maximum, noncomplex, widened
 from .movement import written
-from .pieces import part
+from .pieces import part, tap
 from .reductions import max, sum
 from .table import op
 
@@ -38,15 +38,14 @@ def require_rank(x: Value, rank: int, what: str) -> None:
         raise ShapeError(f"{what} needs {rank} dimensions, not shape {x.shape}")
 
 
-def padded(x: Value, margins: tuple[Pair, ...], fill: Number = 0) -> Value:
-    """x, with elements before and after each of its last axes."""
-    axes = range(x.ndim - len(margins), x.ndim)
-    shape = x.shape[: axes[0]] + tuple([before + x.shape[i] + after for i, (before, after) in zip(axes, margins)])
-    inside = [slice(before, before + x.shape[i]) for i, (before, _) in zip(axes, margins)]
+def padded(x: Value, padding: Margins, fill: Number = 0) -> Value:
+    """(batch, channels, rows, columns), with a margin on all four sides of each plane."""
+    sides = [*zip(x.shape[2:], pair(padding))]
+    shape = (*x.shape[:2], *[dim + 2 * margin for dim, margin in sides])
     if shape == x.shape:
         return x
-    blank = x.trace.new("cast", (filled(x, fill, shape),), x.dtype, shape)  # its own, so that it need not be copied
-    return written(blank, x, part(Layout.contiguous(shape), axes, inside))
+    inside = part(Layout.contiguous(shape), (2, 3), [slice(margin, margin + dim) for dim, margin in sides])
+    return written(blank(x, fill, shape), x, inside)
 
 
 def windows(x: Value, size: Pair, stride: Pair, dilation: Pair = (1, 1)) -> Value:
@@ -62,11 +61,6 @@ def windows(x: Value, size: Pair, stride: Pair, dilation: Pair = (1, 1)) -> Valu
     return x.view(Layout((*shape[:2], *size, *counts), (*strides[:2], *steps), offset))
 
 
-def tap(x: Value, axes: tuple[int, ...], index: tuple[int, ...]) -> Value:
-    """x at one index of some of its axes."""
-    return x.view(part(x.layout, axes, [slice(i, i + 1) for i in index]).squeeze(axes))
-
-
 def _pool(
     x: Value, size: Steps, stride: Steps | None, padding: Margins, fill: Number,
     combine: Callable[[Value, Value], Value], reduce: Callable[..., Value],
@@ -75,7 +69,7 @@ def _pool(
     size = rows, columns = pair(size)
     if any(2 * margin > taps for margin, taps in zip(pair(padding), size)):
         raise ShapeError(f"padding {padding} is more than half of the window {size}")
-    seen = windows(padded(x, tuple([(margin, margin) for margin in pair(padding)]), fill), size, pair(stride or size))
+    seen = windows(padded(x, padding, fill), size, pair(stride or size))
     if rows * columns > UNROLLED_TAPS:
         return reduce(widened(seen), axis=(2, 3))
     return functools.reduce(combine, [widened(tap(seen, (2, 3), (i, j))) for i in range(rows) for j in range(columns)])
@@ -84,7 +78,7 @@ def _pool(
 @op
 def max_pool2d(x: Value, *, kernel_size: Steps, stride: Steps | None = None, padding: Margins = 0) -> Value:
     """The largest element of each window of (batch, channels, rows, columns). The stride defaults to the window."""
-    lowest = -math.inf if real(x).dtype in FLOATS else False if x.dtype == BOOL else integer_range(x.dtype)[0]
+    lowest = -math.inf if noncomplex(x).dtype in FLOATS else False if x.dtype == BOOL else integer_range(x.dtype)[0]
     wide = widened(x) if x.dtype.itemsize == 1 else x  # float8 has no infinity to pad with
     return astype(_pool(wide, kernel_size, stride, padding, lowest, maximum, max), dtype=x.dtype)
 
@@ -92,6 +86,6 @@ def max_pool2d(x: Value, *, kernel_size: Steps, stride: Steps | None = None, pad
 @op
 def avg_pool2d(x: Value, *, kernel_size: Steps, stride: Steps | None = None, padding: Margins = 0) -> Value:
     """The mean of each window of (batch, channels, rows, columns), in which padding counts as zeros."""
-    if x.dtype not in FLOATS | COMPLEX:
+    if x.dtype not in INEXACT:
         raise DTypeError(f"the mean of {x.dtype} elements is not {x.dtype}; convert them to a float first")
     return astype(_pool(x, kernel_size, stride, padding, 0, add, sum) / math.prod(pair(kernel_size)), dtype=x.dtype)

@@ -77,10 +77,16 @@ def converted(ufunc: np.ufunc, *operands: Value) -> list[Value]:
     return results
 
 
-def real(x: Value) -> Value:
+def noncomplex(x: Value) -> Value:
+    """x, for an op that refuses complex numbers."""
     if x.dtype in COMPLEX:
         raise DTypeError(f"not defined for {x.dtype}")
     return x
+
+
+def bounded(x: Value, low: int, high: int, kind: str) -> Value:
+    """x. An element that is not from low to high is a run-time error."""
+    return x.trace.emit("bounded", (x,), x.dtype, x.shape, (low, high, kind))
 
 
 def _unary(name: str, doc: str) -> Unary:
@@ -281,5 +287,5 @@ def pow(x1: Value, x2: Value) -> Value:
         if x2.weak:
             x2.trace.require(x2, 0, high, "a power of an integer")
         else:
-            exponent = x2.trace.emit("bounded", (exponent,), exponent.dtype, exponent.shape, (0, high, "power"))
+            exponent = bounded(exponent, 0, high, "power")
     return primitive("pow", base, exponent)

@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from ...dtypes import (
-    BOOL,
-    SIGNED,
-    integer_range,
-)
+from ...dtypes import BOOL, SIGNED, integer_range
 from ...trace import Value
 from ..table import op
 from .basic import astype, bitwise_xor, converted, primitive, where

@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from ...dtypes import (
-    COMPLEX,
-)
+from ...dtypes import COMPLEX
 from ...trace import Value
 from ..parts import joined, parts
 from ..table import op

@@ -5,20 +5,15 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from ...dtypes import (
-    COMPLEX,
-    FLOAT64,
-    FLOATS,
-    INTEGERS,
-)
+from ...dtypes import COMPLEX, FLOAT64, FLOATS, INTEGERS
 from ...trace import Value
 from ..parts import partwise
 from ..table import op
-from .basic import astype, converted, copysign, equal, isfinite, not_equal, primitive, real, where, widened
+from .basic import astype, converted, copysign, equal, isfinite, noncomplex, not_equal, primitive, where, widened
 
 
 def _rounded(name: str, x: Value) -> Value:
-    return primitive(name, x) if real(x).dtype in FLOATS else x
+    return primitive(name, x) if noncomplex(x).dtype in FLOATS else x
 
 
 @op
