@@ -1,6 +1,8 @@
 """linalg, fft and the products, against NumPy; and their gradients, against differences."""
 
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -412,3 +414,15 @@ def test_repeated_values_spoil_a_gradient_only_if_their_vectors_are_used(dev):
 def test_a_size_that_a_cuda_library_cannot_count_is_a_typed_error():
     with pytest.raises(tw.LimitError, match="32 bits"), open_standin().xp.checked():
         raise OverflowError("value too large to convert to int")
+
+
+def test_a_limit_on_threads_reaches_blas_and_the_routines():
+    program = """
+import threading, threadpoolctl
+from tensorwire_server.routines import parts
+parts.limit_threads(1)
+used = set()
+parts.together(lambda _: (used.add(threading.get_ident()), threading.Event().wait(0.005)), range(8))
+print(len(used), {pool["num_threads"] for pool in threadpoolctl.threadpool_info()})
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 {1}\n"

@@ -31,6 +31,7 @@ from .backends.binaries import Binaries
 from .doctor import require_working
 from .files import claim_folder
 from .installed import install_ops
+from .routines.parts import limit_threads
 from .service import Service
 from .settings import Settings, is_loopback
 
@@ -84,6 +85,8 @@ def logging_as(settings: Settings, **constants: object) -> Iterator[None]:
 def _open_device(settings: Settings) -> Backend:
     install_ops()
     backend = open_backend(settings.device, settings.threads)
+    if settings.threads:
+        limit_threads(settings.threads)
     backend.binaries = Binaries(settings.cache_dir)
     require_working(backend)
     return backend

@@ -50,7 +50,7 @@ class Settings(BaseSettings):
     )
     drain_seconds: NonNegativeFloat = Field(default=25, description="how long running requests may take after SIGTERM")
     threads: PositiveInt | None = Field(
-        default=None, description="threads for CPU kernels (default: one for each core)"
+        default=None, description="threads for work on the CPU (default: one for each core)"
     )
     execution: Execution = Field(
         default="auto",

@@ -19,6 +19,13 @@ PART = 1 << 17
 _helpers = ThreadPoolExecutor(THREADS, "routines")
 
 
+def limit_threads(count: int) -> None:
+    """For the whole process, BLAS included. Servers that share a host would otherwise fight for its cores."""
+    global THREADS
+    THREADS = count
+    _blas().limit(limits=count)
+
+
 def split(xp: Any, length: int, each: float = 1) -> list[slice]:
     """Parts of an axis on which every index costs as much as `each` elements."""
     step = max(int(PART / each) if xp is np else length, 1)

@@ -7,7 +7,8 @@ import numpy as np
 
 from tensorwire_schemas.dtypes import INT64, UINT64, Array
 
-from .parts import PART, THREADS, split, together
+from . import parts
+from .parts import PART, split, together
 from .table import routine
 
 _SHORT = 64
@@ -17,7 +18,7 @@ _SHORT = 64
 def _sort_row(row: Array) -> None:
     """In place. It is first partitioned into a piece for each thread."""
     pieces = [row]
-    while len(pieces) < THREADS and len(pieces[0]) > PART:
+    while len(pieces) < parts.THREADS and len(pieces[0]) > PART:
         together(lambda piece: piece.partition(len(piece) // 2), pieces)
         pieces = [half for piece in pieces for half in np.split(piece, [len(piece) // 2])]
     together(np.ndarray.sort, pieces)
