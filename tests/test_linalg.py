@@ -13,7 +13,7 @@ from differences import check_gradient
 from servers import Server
 from standin import open_standin
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.ops import batches, lookup
+from tensorwire_schemas.ops import library, lookup
 from tensorwire_schemas.trace import Trace
 from tensorwire_server.routines import linalg as routines
 
@@ -172,7 +172,7 @@ def test_large_batches_are_cut_into_calls_and_spread_over_threads(dev):
     for op, shape in ("svd", (3000, 40, 40)), ("fft", (4096, 16384)):
         calls = [value.params.work for value in primitives(op, shape) if value.op == "library"]
         assert len(calls) > 2
-        assert max(calls) < 1.01 * batches.CALL_WORK
+        assert max(calls) < 1.01 * library.CALL_WORK
     assert len(primitives("svd", (1 << 30, 40, 40))) < 2000
 
     def results(xp, a):

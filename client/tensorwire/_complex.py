@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensorwire_schemas.dtypes import COMPLEX, NAMES, PARTS
-from tensorwire_schemas.ops.parts import part_layout
+from tensorwire_schemas.ops.complex_parts import part_layout
 
 from . import _record
 from ._elementwise import unary

@@ -7,8 +7,8 @@ from ..dtypes import COMPLEX
 from ..ops import elementwise as e
 from ..ops.complex import conj
 from ..ops.elementwise import astype, equal, where
-from ..ops.linalg import Contraction, contracted
 from ..ops.movement import expand_dims, permute_dims
+from ..ops.products import Contraction, contracted
 from ..ops.reductions import prod, sum
 from ..trace import Value
 from .table import Cotangents, primitive_rule, scaled

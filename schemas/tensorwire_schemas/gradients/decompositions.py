@@ -1,4 +1,4 @@
-"""The rules of the factorizations, the solvers and the Fourier transforms.
+"""The rules of the factorizations and the solvers.
 
 Eigenvectors and singular vectors are unique only up to a sign or phase, and so are the columns that complete a
 basis up to a rotation. The rules hold for a result that does not depend on that choice.
@@ -9,23 +9,19 @@ from collections.abc import Sequence
 from ..dtypes import COMPLEX, FLOAT64, promote
 from ..layout import Layout
 from ..ops import decompositions as d
-from ..ops import fourier
 from ..ops.bundles import slot
 from ..ops.complex import conj, imag, real_part
+from ..ops.complex_parts import joined
 from ..ops.creation import diagonal_offsets, filled, iota, tril, triu
 from ..ops.elementwise import abs, astype, equal, sin, where
-from ..ops.linalg import matmul
-from ..ops.movement import along, concat, expand_dims, matrix_transpose, reshape
-from ..ops.parts import joined
+from ..ops.movement import concat, expand_dims, matrix_transpose, reshape
+from ..ops.products import matmul
 from ..ops.reductions import any, sum
 from ..ops.reductions import min as least
 from ..trace import Value
 from .table import Cotangents, routine_rule
 
 Values = Sequence[Value]
-
-_OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
-_ADJOINT = {"fft": fourier.ifft, "ifft": fourier.fft, "rfft": fourier.irfft, "irfft": fourier.rfft}
 
 
 def _h(x: Value) -> Value:
@@ -208,15 +204,3 @@ def _pinv(gs: Values, results: Values, a: Value, rtol: Value) -> Cotangents:
 def _lstsq(gs: Values, results: Values, a: Value, b: Value, rtol: Value) -> Cotangents:
     p = d.pinv(a, rtol)
     return [_through_pinv(matmul(gs[0], _h(b)), a, p) + _through_singular_values(gs[2], a), matmul(_h(p), gs[0]), None]
-
-
-@routine_rule("fourier")
-def _fourier(gs: Values, results: Values, x: Value, *, kind: str, n: int, axis: int, norm: str) -> Cotangents:
-    """In half a spectrum, each frequency but 0 and n / 2 stands for two."""
-
-    def weights(pair: float) -> Value:
-        frequencies = along(iota(x.trace, size=n // 2 + 1), axis, x.ndim)
-        return astype(where((frequencies > 0) & (frequencies * 2 < n), pair, 1.0), dtype=d.real_dtype(x.dtype))
-
-    g = _ADJOINT[kind](gs[0] * weights(0.5) if kind == "rfft" else gs[0], n=n, axis=axis, norm=_OPPOSITE[norm])
-    return [_halves(g * weights(2.0) if kind == "irfft" else g, x.shape[axis], axis)[0]]

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from ..dtypes import FLOAT64
 from ..layout import normalize_axes
-from ..ops.bessel import i0, i0e, i1, i1e
 from ..ops.elementwise import astype, equal, exp, log, log1p, sign, where, widened
-from ..ops.gamma import digamma, smooth_gamma
-from ..ops.gaussian import erfcx
 from ..ops.movement import Axes, expand_dims
-from ..ops.nn import sigmoid
+from ..ops.nn.layers import sigmoid
 from ..ops.reductions import max, sum
+from ..ops.special.bessel import i0, i0e, i1, i1e
+from ..ops.special.gamma import digamma, smooth_gamma
+from ..ops.special.gaussian import erfcx
 from ..trace import Value
 from .table import Cotangents, op_rule, scaled
 

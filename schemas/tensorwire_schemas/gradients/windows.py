@@ -8,13 +8,13 @@ from typing import Any
 from ..dtypes import INT32
 from ..graft import apart
 from ..ops.complex import conj
-from ..ops.convolution import conv2d, conv_transpose2d
 from ..ops.creation import iota
 from ..ops.elementwise import add, astype, equal, floor_divide, isnan, where, widened
 from ..ops.indexing import taken
 from ..ops.movement import expand_dims, flip, permute_dims, reshape
+from ..ops.nn.convolution import conv2d, conv_transpose2d
+from ..ops.nn.windows import UNROLLED_TAPS, Margins, Steps, padded, pair, windows
 from ..ops.pieces import tap
-from ..ops.windows import UNROLLED_TAPS, Margins, Steps, padded, pair, windows
 from ..trace import Value
 from .backward import cotangent
 from .table import Cotangents, op_rule

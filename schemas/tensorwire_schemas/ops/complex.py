@@ -2,9 +2,9 @@
 
 from ..dtypes import COMPLEX
 from ..trace import Value
+from .complex_parts import parts, partwise
 from .creation import filled, iota
 from .elementwise import atan2, where
-from .parts import parts, partwise
 from .table import declare, op
 
 

@@ -11,21 +11,13 @@ from ..layout import normalize_axis
 from ..limits import MAX_TENSOR_BYTES
 from ..trace import Value
 from .creation import full, iota
-from .elementwise import astype, where
+from .elementwise import astype
 from .indexing import taken
 from .library import library
 from .movement import broadcast_to, reshape
-from .reductions import all
 from .table import op
 
 Size = Annotated[int, Field(ge=0, le=MAX_TENSOR_BYTES)]
-
-
-@op
-def require(x: Value, condition: Value, *, message: Annotated[str, Field(max_length=200)]) -> Value:
-    """x, if the condition holds everywhere. Otherwise a run-time error with that message."""
-    (passed,) = library("require", [all(condition)], [Spec(BOOL, ())], work=1, scratch=0, message=message)
-    return where(passed, x, False)
 
 
 @op

@@ -11,12 +11,12 @@ from ..dtypes import COMPLEX, COMPLEX64, FLOAT32, FLOAT64, INEXACT, INT32, NARRO
 from ..errors import LinAlgError, ShapeError
 from ..layout import Shape, broadcast_shapes
 from ..trace import Value
-from .batches import batched
 from .bundles import bundle
 from .creation import diagonal_offsets, triu
 from .elementwise import astype, equal, where
-from .linalg import matmul
+from .library import batched
 from .movement import broadcast_to, concat, expand_dims, flip, matrix_transpose, permute_dims, reshape, squeeze
+from .products import matmul
 from .table import op
 
 _COSTS = {

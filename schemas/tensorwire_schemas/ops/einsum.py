@@ -16,8 +16,8 @@ from ..layout import Layout, Shape
 from ..limits import MAX_RANK
 from ..trace import Value
 from .elementwise import astype
-from .linalg import matmul
 from .movement import reshape
+from .products import matmul
 from .reductions import sum as total
 from .table import op
 

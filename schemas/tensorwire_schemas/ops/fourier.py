@@ -11,10 +11,10 @@ from ..errors import ShapeError
 from ..layout import checked_size, normalize_axis
 from ..limits import MAX_TENSOR_BYTES
 from ..trace import Value
-from .batches import batched
 from .creation import full
 from .decompositions import real_dtype, working_dtype
 from .elementwise import astype, noncomplex
+from .library import batched
 from .table import declare
 
 Norm = Literal["backward", "ortho", "forward"]

@@ -7,7 +7,7 @@ from typing import Literal
 from ..dtypes import FLOAT64, FLOATS, INT64, promote
 from ..layout import normalize_axes
 from ..trace import Value
-from .counting import require
+from .checks import require
 from .creation import filled
 from .elementwise import astype, ceil, equal, floor, isnan, maximum, minimum, noncomplex, round, where, widened
 from .indexing import gathered

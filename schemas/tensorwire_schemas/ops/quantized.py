@@ -12,13 +12,13 @@ from ..dtypes import FLOAT16, FLOAT32, FLOATS, INT8, INT32, UINT8, DType, DTypeN
 from ..errors import DTypeError, ShapeError
 from ..layout import Layout, Shape
 from ..trace import Value
-from .conventions import round_away
+from .candle import round_away
 from .creation import iota
 from .elementwise import abs, astype, bitwise_right_shift, equal, minimum, where, widened
 from .indexing import gathered
-from .linalg import matmul
 from .movement import expand_dims, matrix_transpose, reshape, written
 from .pieces import part, pieces, tap
+from .products import matmul
 from .reductions import argmax, max, sum
 from .table import op
 

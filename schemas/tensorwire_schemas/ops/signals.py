@@ -6,11 +6,11 @@ from ..dtypes import COMPLEX, promote
 from ..errors import ShapeError
 from ..layout import Layout
 from ..trace import Value
+from .complex_parts import joined, parts
 from .creation import filled, iota
 from .elementwise import astype, where, widened
-from .linalg import matmul
 from .movement import concat, expand_dims, flip, reshape
-from .parts import joined, parts
+from .products import matmul
 from .reductions import sum
 from .table import op
 

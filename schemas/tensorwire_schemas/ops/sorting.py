@@ -8,12 +8,11 @@ from ..dtypes import COMPLEX, FLOAT32, FLOATS, INT32, INT64, INTEGERS, UINT64, D
 from ..errors import DTypeError, ShapeError
 from ..layout import normalize_axis
 from ..trace import Value
-from .batches import batched
 from .bundles import bundle
 from .creation import Count, iota
 from .elementwise import abs, astype, isnan, noncomplex, primitive, where, widened
 from .indexing import gathered
-from .library import library
+from .library import batched, library
 from .movement import broadcast_to, concat, expand_dims, flip, permute_dims, reshape
 from .reductions import min
 from .table import op

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, DType
-from tensorwire_schemas.ops.linalg import Contraction
+from tensorwire_schemas.ops.products import Contraction
 from tensorwire_schemas.trace import Value
 
 from .reductions import ELEMENTWISE

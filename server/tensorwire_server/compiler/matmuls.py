@@ -5,9 +5,9 @@ import math
 from tensorwire_schemas.dtypes import COMPLEX, FLOAT32, FLOAT64, NARROW, DType
 from tensorwire_schemas.layout import Layout, Shape, merge_axes
 from tensorwire_schemas.ops.elementwise import widened
-from tensorwire_schemas.ops.linalg import Contraction, spread
 from tensorwire_schemas.ops.movement import reshape, written
 from tensorwire_schemas.ops.pieces import part, pieces
+from tensorwire_schemas.ops.products import Contraction, spread
 from tensorwire_schemas.trace import Value
 
 from ..backends.base import Target, blas_order

@@ -91,10 +91,3 @@ def isin(xp: Any, out: Sequence[Any], x: Any, members: Any) -> None:
             out[0][part] = table.take(table.searchsorted(some), mode="clip") == some
 
     together(look, split(xp, len(x), 2))
-
-
-@routine
-def require(xp: Any, out: Sequence[Any], holds: Any, *, message: str) -> None:
-    if not holds:
-        raise ArgumentError(message)
-    out[0][...] = True

@@ -5,3 +5,4 @@ from .basic import *
 from .bits import *
 from .exponentials import *
 from .rounding import *
+from .uncommon import *

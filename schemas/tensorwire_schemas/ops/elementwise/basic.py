@@ -27,7 +27,7 @@ from ...dtypes import (
 from ...errors import DTypeError
 from ...layout import broadcast_shapes
 from ...trace import Number, Value
-from ..parts import joined, parts
+from ..complex_parts import joined, parts
 from ..table import declare, op
 
 Unary = Callable[[Value], Value]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...dtypes import COMPLEX
 from ...trace import Value
-from ..parts import joined, parts
+from ..complex_parts import joined, parts
 from ..table import op
 from .basic import (
     abs,

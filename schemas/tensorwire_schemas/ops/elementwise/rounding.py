@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ...dtypes import COMPLEX, FLOAT64, FLOATS, INTEGERS
 from ...trace import Value
-from ..parts import partwise
+from ..complex_parts import partwise
 from ..table import op
 from .basic import astype, converted, copysign, equal, isfinite, noncomplex, not_equal, primitive, where, widened
 

@@ -1,18 +1,18 @@
-"""Neural-network ops. They compute narrow floats in float32 and round once, to the dtype of their first input."""
+"""Activations, norms and attention. They compute narrow floats in float32 and round once, to their input's dtype."""
 
 import math
 from typing import Literal
 
-from ..dtypes import BOOL, FLOATS
-from ..errors import DTypeError, ShapeError
-from ..layout import normalize_axis
-from ..trace import Value
-from .creation import diagonal_offsets
-from .elementwise import abs, astype, erf, exp, expm1, log, maximum, sqrt, square, tanh, where, widened
-from .linalg import matmul
-from .movement import matrix_transpose
-from .reductions import max, mean, sum
-from .table import op
+from ...dtypes import BOOL, FLOATS
+from ...errors import DTypeError, ShapeError
+from ...layout import normalize_axis
+from ...trace import Value
+from ..creation import diagonal_offsets
+from ..elementwise import abs, astype, erf, exp, expm1, log, maximum, sqrt, square, tanh, where, widened
+from ..movement import matrix_transpose
+from ..products import matmul
+from ..reductions import max, mean, sum
+from ..table import op
 
 
 def _floating(x: Value) -> Value:

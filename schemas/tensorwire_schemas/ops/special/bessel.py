@@ -1,10 +1,10 @@
 """The modified Bessel functions of the first kind, of orders 0 and 1."""
 
-from .. import series
-from ..trace import Value
-from .elementwise import abs, astype, copysign, exp, sqrt, where
-from .special import at_most, in_float64, polynomial
-from .table import op
+from ... import series
+from ...trace import Value
+from ..elementwise import abs, astype, copysign, exp, sqrt, where
+from ..table import op
+from .precision import at_most, in_float64, polynomial
 
 
 def _bessel(x: Value, order: int, scaled: bool) -> Value:

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from ..dtypes import COMPLEX, FLOAT64, FLOATS, NARROW, DType, float_info, promote
-from ..layout import Layout
-from ..trace import Value
-from . import elementwise as e
-from .elementwise import astype, converted, equal, isnan, primitive, where, widened
-from .parts import partwise
-from .table import op
+from ...dtypes import COMPLEX, FLOAT64, FLOATS, NARROW, DType, float_info, promote
+from ...layout import Layout
+from ...trace import Value
+from ..complex_parts import partwise
+from ..table import op
+from . import basic as e
+from .basic import astype, converted, equal, isnan, primitive, where, widened
+from .rounding import floor, harmless_divisor, round
 
 
 def _reinterpreted(x: Value, dtype: DType) -> Value:
@@ -48,7 +49,7 @@ def fmin(x1: Value, x2: Value) -> Value:
 def fmod(x1: Value, x2: Value) -> Value:
     """The remainder with the sign of x1, as in C. Integers divided by zero give 0."""
     x1, x2 = converted(np.fmod, x1, x2)
-    return primitive("fmod", x1, e.harmless_divisor(x2))
+    return primitive("fmod", x1, harmless_divisor(x2))
 
 
 @op
@@ -68,9 +69,9 @@ def exp2(x: Value) -> Value:
     info, word = np.finfo(wide.dtype), np.dtype(f"i{wide.dtype.itemsize}")
     reach = info.maxexp * 1.5
     wide = where(wide > reach, reach, where(wide < -reach, -reach, wide))
-    whole = e.round(wide)
+    whole = round(wide)
     result = e.exp((wide - whole) * math.log(2))
-    half = e.floor(whole * 0.5)
+    half = floor(whole * 0.5)
     for power in (half, whole - half):  # each of the two factors is a normal float, even if their product is not
         result *= _reinterpreted(astype((power + (info.maxexp - 1)) * 2.0**info.nmant, dtype=word), wide.dtype)
     return astype(result, dtype=x.dtype)

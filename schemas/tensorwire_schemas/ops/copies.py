@@ -1,4 +1,4 @@
-"""Ops that copy a tensor in blocks."""
+"""`roll` and `tile`, which copy a tensor in blocks."""
 
 import itertools
 import math

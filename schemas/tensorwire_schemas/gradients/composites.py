@@ -1,4 +1,4 @@
-"""Rules for the ops whose primitives would be slow to go back through, or would pick an unusual slope at a kink."""
+"""Rules for ops whose primitives work on bits, are slow to go back through, or pick an unusual slope at a kink."""
 
 import math
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 from ..dtypes import BOOL, COMPLEX
 from ..graft import apart
 from ..layout import normalize_axis
-from ..ops import nn
 from ..ops.elementwise import astype, equal, exp, where, widened
 from ..ops.indexing import scatter_add
-from ..ops.linalg import matmul
 from ..ops.movement import matrix_transpose
+from ..ops.nn.layers import attention_scores, sigmoid, softmax
+from ..ops.products import matmul
 from ..ops.reductions import max, std, sum
 from ..trace import Value
 from .backward import cotangent
@@ -37,7 +37,7 @@ def _std(g: Value, y: Value, x: Value, **params: Any) -> Cotangents:
 def _logaddexp(g: Value, y: Value, a: Value, b: Value) -> Cotangents:
     gap = widened(astype(a, dtype=y.dtype)) - b
     gap = where(equal(a, b) & ~equal(gap, 0), 0, gap)  # equal infinities
-    return g * nn.sigmoid(gap), g * nn.sigmoid(-gap)
+    return g * sigmoid(gap), g * sigmoid(-gap)
 
 
 @op_rule("relu")
@@ -47,7 +47,7 @@ def _relu(g: Value, y: Value, x: Value) -> Cotangents:
 
 @op_rule("sigmoid")
 def _sigmoid(g: Value, y: Value, x: Value) -> Cotangents:
-    return [scaled(g, nn.sigmoid(widened(x)) * nn.sigmoid(-widened(x)))]
+    return [scaled(g, sigmoid(widened(x)) * sigmoid(-widened(x)))]
 
 
 @op_rule("softmax")
@@ -63,8 +63,8 @@ def _log_softmax(g: Value, y: Value, x: Value, *, axis: int) -> Cotangents:
 
 @op_rule("attention")
 def _attention(g: Value, y: Value, query: Value, key: Value, value: Value, *mask: Value, **params: Any) -> Cotangents:
-    scores = nn.attention_scores(query, key, *mask, **params)
-    weights, g = nn.softmax(scores), widened(g)
+    scores = attention_scores(query, key, *mask, **params)
+    weights, g = softmax(scores), widened(g)
     if scores.size and (mask or key.shape[-2] < query.shape[-2]):  # a query that sees no key must not spoil the others
         weights = where(equal(max(scores, axis=-1, keepdims=True), -math.inf), 0, weights)
     weighted = weights * fitted(matmul(g, matrix_transpose(widened(value))), weights)
@@ -72,7 +72,7 @@ def _attention(g: Value, y: Value, query: Value, key: Value, value: Value, *mask
 
     def through_scores(index: int) -> Value:
         return apart(
-            lambda g, *inputs: cotangent(inputs[index], nn.attention_scores(*inputs, **params), g),
+            lambda g, *inputs: cotangent(inputs[index], attention_scores(*inputs, **params), g),
             [of_scores, query, key, *mask],
         )
 
@@ -89,3 +89,18 @@ def _gather(g: Value, y: Value, x: Value, indices: Value, *, axis: int | None) -
     if (x.shape[:axis], x.shape[axis + 1 :]) != (y.shape[:axis], y.shape[axis + 1 :]):
         return []
     return [scatter_add(zeros(x), where(indices < 0, indices + x.shape[axis], indices), g, axis=axis)]
+
+
+@op_rule("cbrt")
+def _cbrt(g: Value, y: Value, x: Value) -> Cotangents:
+    return [scaled(g, 1 / (3 * y * y))]
+
+
+@op_rule("exp2")
+def _exp2(g: Value, y: Value, x: Value) -> Cotangents:
+    return [scaled(g, y * math.log(2))]
+
+
+@op_rule("nextafter")
+def _nextafter(g: Value, y: Value, x1: Value, x2: Value) -> Cotangents:
+    return g, None

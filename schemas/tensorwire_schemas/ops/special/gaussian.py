@@ -2,12 +2,12 @@
 
 import math
 
-from .. import series
-from ..dtypes import FLOAT32, FLOAT64, DType
-from ..trace import Value
-from .elementwise import abs, astype, copysign, equal, erf, exp, log, log1p, minimum, sqrt, where
-from .special import at_most, in_float64, polynomial
-from .table import op
+from ... import series
+from ...dtypes import FLOAT32, FLOAT64, DType
+from ...trace import Value
+from ..elementwise import abs, astype, copysign, equal, erf, exp, log, log1p, minimum, sqrt, where
+from ..table import op
+from .precision import at_most, in_float64, polynomial
 
 _ROOT_HALF = math.sqrt(0.5)
 

@@ -8,8 +8,9 @@ from ..errors import DTypeError, ShapeError
 from ..layout import normalize_axes
 from ..trace import Value
 from . import elementwise as e
-from . import nn, reductions
+from . import reductions
 from .movement import Axes
+from .nn.layers import gelu, relu, silu
 from .table import op
 
 
@@ -24,10 +25,10 @@ def _sign(x: Value) -> Value:
 
 _ON_FLOATS: dict[str, e.Unary] = {
     "exp": e.exp, "log": e.log, "sin": e.sin, "cos": e.cos, "tanh": e.tanh, "sqrt": e.sqrt, "recip": e.reciprocal,
-    "erf": e.erf, "silu": nn.silu, "gelu": lambda x: nn.gelu(x, approximate="tanh"), "gelu_erf": nn.gelu,
+    "erf": e.erf, "silu": silu, "gelu": lambda x: gelu(x, approximate="tanh"), "gelu_erf": gelu,
 }  # fmt: skip
 _UNARY = _ON_FLOATS | {
-    "id": lambda x: x, "abs": e.abs, "sqr": e.square, "relu": nn.relu, "floor": e.floor, "ceil": e.ceil,
+    "id": lambda x: x, "abs": e.abs, "sqr": e.square, "relu": relu, "floor": e.floor, "ceil": e.ceil,
     "round": round_away, "neg": e.negative, "sign": _sign,
 }  # fmt: skip
 

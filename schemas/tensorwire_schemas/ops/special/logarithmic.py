@@ -1,42 +1,30 @@
-"""Special functions made of logarithms, and what all the special functions share. Names and edge cases are SciPy's."""
+"""The special functions that are made of logarithms."""
 
 import math
 
 import numpy as np
 
-from ..dtypes import FLOAT64, INEXACT, DType, promote
-from ..trace import Value
-from .bundles import bundle
-from .elementwise import abs, astype, equal, exp, isfinite, isnan, log, log1p, minimum, noncomplex, sign, where, widened
-from .movement import Axes, reshape
-from .reductions import max, sum
-from .table import op
-
-Series = tuple[tuple[float, ...], ...]
-
-
-def result_dtype(*operands: Value) -> DType:
-    """Integers give float64, however narrow."""
-    dtype = promote(*[x.operand for x in operands])
-    return dtype if dtype in INEXACT else FLOAT64
-
-
-def in_float64(x: Value) -> tuple[Value, DType]:
-    """x to compute with, and the dtype to round the result to."""
-    return astype(noncomplex(x), dtype=FLOAT64), result_dtype(x)
-
-
-def polynomial(series: Series, x: Value, dtype: DType) -> Value:
-    """As precise as a result of that dtype needs."""
-    first, second, *rest = series[0 if dtype == FLOAT64 else -1]
-    total = x * first + second
-    for coefficient in rest:
-        total = total * x + coefficient
-    return total
-
-
-def at_most(x: Value, limit: float) -> Value:
-    return minimum(x, x.trace.lift(limit))
+from ...dtypes import DType
+from ...trace import Value
+from ..bundles import bundle
+from ..elementwise import (
+    abs,
+    astype,
+    equal,
+    exp,
+    isfinite,
+    isnan,
+    log,
+    log1p,
+    noncomplex,
+    sign,
+    where,
+    widened,
+)
+from ..movement import Axes, reshape
+from ..reductions import max, sum
+from ..table import op
+from .precision import at_most, result_dtype
 
 
 def _floats(*operands: Value) -> tuple[list[Value], DType]:

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..dtypes import FLOAT64, FLOATS, INT64
-from ..errors import DTypeError, ShapeError
-from ..trace import Value
-from .creation import iota
-from .elementwise import astype, clip, equal, minimum, where, widened
-from .indexing import taken
-from .movement import along, broadcast_to, expand_dims, reshape
-from .table import op
+from ...dtypes import FLOAT64, FLOATS, INT64
+from ...errors import DTypeError, ShapeError
+from ...trace import Value
+from ..creation import iota
+from ..elementwise import astype, clip, equal, minimum, where, widened
+from ..indexing import taken
+from ..movement import along, broadcast_to, expand_dims, reshape
+from ..table import op
 from .windows import Margin, Margins, pair, require_rank
 
 Scale = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -2,10 +2,10 @@
 
 import math
 
-from .. import series
-from ..dtypes import DType
-from ..trace import Value
-from .elementwise import (
+from ... import series
+from ...dtypes import DType
+from ...trace import Value
+from ..elementwise import (
     abs,
     astype,
     cos,
@@ -22,8 +22,8 @@ from .elementwise import (
     sin,
     where,
 )
-from .special import at_most, in_float64, polynomial, result_dtype
-from .table import op
+from ..table import op
+from .precision import at_most, in_float64, polynomial, result_dtype
 
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 

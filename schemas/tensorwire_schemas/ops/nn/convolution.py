@@ -5,18 +5,18 @@ import itertools
 import math
 from typing import NamedTuple
 
-from ..dtypes import promote
-from ..errors import ShapeError
-from ..layout import Layout, checked_size
-from ..trace import Trace, Value
-from .creation import filled, iota
-from .elementwise import add, astype, equal, maximum, primitive, where, widened
-from .indexing import taken
-from .linalg import Contraction, contracted, matmul
-from .movement import along, expand_dims, matrix_transpose, permute_dims, reshape, squeeze, written
-from .pieces import SCRATCH_BYTES, part, pieces, tap
-from .reductions import sum
-from .table import op
+from ...dtypes import promote
+from ...errors import ShapeError
+from ...layout import Layout, checked_size
+from ...trace import Trace, Value
+from ..creation import filled, iota
+from ..elementwise import add, astype, equal, maximum, primitive, where, widened
+from ..indexing import taken
+from ..movement import along, expand_dims, matrix_transpose, permute_dims, reshape, squeeze, written
+from ..pieces import SCRATCH_BYTES, part, pieces, tap
+from ..products import Contraction, contracted, matmul
+from ..reductions import sum
+from ..table import op
 from .windows import UNROLLED_TAPS, Margin, Margins, Pair, Step, Steps, padded, pair, require_rank, windows
 
 _UNROLLED_TERMS = 16

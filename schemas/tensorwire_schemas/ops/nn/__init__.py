@@ -1,0 +1,1 @@
+"""Neural-network ops, with torch's conventions."""
