@@ -149,4 +149,4 @@ def test_help_needs_only_the_standard_library_and_a_missing_extra_is_named():
 
     assert "tensorwire serve " in without_packages().stdout
     assert "TENSORWIRE_URL" in without_packages("status", "--help").stdout
-    assert re.fullmatch(r"tensorwire: .* tensorwire\[server\].*\n", without_packages("serve", "--port=0").stderr)
+    assert re.fullmatch(r'tensorwire: .* pip install "\.\[server\]".*\n', without_packages("serve", "--port=0").stderr)

@@ -32,6 +32,7 @@ from tensorwire_schemas.errors import (
 from ._array import LazyBuffer, realize
 from . import fft, lib, linalg, nn, random, special, ssa
 from . import _einops, _numpy_analysis, _numpy_editing, _numpy_reductions, _numpy_shapes  # noqa: F401 (tables)
+from . import _dispatch, _numpy_sorting  # noqa: F401
 from ._complex import angle, conj, imag, real
 from ._conv_params import ParamsConv1D, ParamsConv2D, ParamsConvTranspose1D, ParamsConvTranspose2D
 from ._counting import argwhere, bincount, count_nonzero, flatnonzero, nonzero, repeat
@@ -116,7 +117,7 @@ if not _typing.TYPE_CHECKING:  # which would then take any name for a dtype
 
     def __getattr__(name):
         if name not in _dtypes.LATE.values():
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}{_dispatch.instead_of(name)}")
         return _dtypes.as_dtype(name)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, MappingView, Sequence, Set
 from enum import StrEnum
 from typing import Any, TypeAlias
 
@@ -83,8 +83,21 @@ def host_array(obj: Any, dtype: DType | None = None) -> Array:
         if isinstance(error, TensorwireError):
             raise
         raise (ShapeError if isinstance(error, ValueError) else DTypeError)(f"cannot make an array: {error}") from None
+    if array.dtype.kind in "OSU":
+        found = "object" if array.dtype.kind == "O" else "text"
+        raise DTypeError(
+            f"{found} is not a supported dtype, so there is no array for this {type(obj).__name__}: {_remedy(obj)}"
+        )
     as_dtype(array.dtype)
     return array
+
+
+def _remedy(obj: object) -> str:
+    if hasattr(obj, "toarray"):
+        return "remote arrays are dense, so pass its .toarray()"
+    if isinstance(obj, Iterator | Set | MappingView):
+        return "make a list of it first"
+    return "give numbers, or lists or arrays of numbers. For a Decimal, or an int past 64 bits, add dtype=float"
 
 
 def pair(value: Axes) -> Shape:

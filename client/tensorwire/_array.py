@@ -17,9 +17,10 @@ from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quo
 from tensorwire_schemas.layout import Layout, Shape
 
 from . import _elementwise, _host, _indexing, _manipulation, _methods, _moving, _printing, _reading, _record, _ug
+from . import _numpy_methods as _like
 from ._arguments import Axes
 from ._complex import imag, real
-from ._dispatch import array_function, method, store
+from ._dispatch import array_function, store
 from ._tracers import TRACING, tracing_tape
 from ._ufuncs import array_ufunc
 from ._watching import unwatched
@@ -97,30 +98,37 @@ class LazyBuffer:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis. It is known without asking the server."""
         return self._spec.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements, as a NumPy dtype."""
         return self._spec.dtype
 
     @property
     def device(self) -> "Device":
+        """The connection whose server holds it."""
         return self._cell.device
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._spec.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._spec.shape)
 
     @property
     def nbytes(self) -> int:
+        """Bytes in its elements."""
         return self.size * self.dtype.itemsize
 
     @property
     def itemsize(self) -> int:
+        """Bytes in one element."""
         return self.dtype.itemsize
 
     @property
@@ -137,6 +145,33 @@ class LazyBuffer:
     def mT(self) -> "LazyBuffer":
         """A view with the last two axes swapped."""
         return _manipulation.matrix_transpose(self)
+
+    @property
+    def real(self) -> "LazyBuffer":
+        """A view of the real parts."""
+        return real(self)
+
+    @real.setter
+    def real(self, values: Operand) -> None:
+        real(self)[...] = values
+
+    @property
+    def imag(self) -> "LazyBuffer":
+        """A view of the imaginary parts."""
+        return imag(self)
+
+    @imag.setter
+    def imag(self, values: Operand) -> None:
+        imag(self)[...] = values
+
+    @property
+    def flat(self) -> "_methods.Flat":
+        """Its elements in row-major order, to index, write and iterate over."""
+        return _methods.Flat(self)
+
+    @flat.setter
+    def flat(self, values: Operand) -> None:
+        self.flat[...] = values
 
     def layout(self) -> Layout:
         """Where its elements lie in the storage that it shares with its views."""
@@ -163,6 +198,7 @@ class LazyBuffer:
         return _reading.start([self], "realize_async", False, lambda _: self)
 
     def tolist(self) -> Any:
+        """Downloads it as nested lists of Python numbers."""
         return self.numpy().tolist()
 
     __array__, __dlpack__, __dlpack_device__ = _host.to_numpy, _host.to_dlpack, _host.dlpack_device
@@ -232,9 +268,11 @@ class LazyBuffer:
         return MemoryOrder.ColumnMajor if by_column else MemoryOrder.RowMajor
 
     def swapaxes(self, axis1: int, axis2: int) -> "LazyBuffer":
+        """A view with those two axes swapped."""
         return _manipulation.swapaxes(self, axis1, axis2)
 
     def squeeze(self, axis: Axes | None = None) -> "LazyBuffer":
+        """A view without the given axes of size 1, or without any."""
         return _manipulation.squeeze(self, axis)
 
     def __getitem__(self, key: Any) -> "LazyBuffer":
@@ -246,17 +284,17 @@ class LazyBuffer:
     astype, reshape, ravel, flatten = _methods.astype, _methods.reshape, _methods.ravel, _methods.flatten
     transpose, view, fill, sort = _methods.transpose, _methods.view, _methods.fill, _methods.sort
     tobytes, conj, conjugate, clip = _methods.tobytes, _methods.conj, _methods.conj, _methods.clip
-    real, imag, flat = _methods.part(real), _methods.part(imag), _methods.part(_methods.Flat)
-    item, put, partition, argpartition = _methods.item, _methods.put, _methods.partition, method(np.argpartition)
+    item, put, partition, argpartition = _methods.item, _methods.put, _methods.partition, _like.argpartition
 
-    sum, prod, mean, var, std = method(np.sum), method(np.prod), method(np.mean), method(np.var), method(np.std)
-    max, min, argmax, argmin = method(np.max), method(np.min), method(np.argmax), method(np.argmin)
-    any, all, cumsum, cumprod = method(np.any), method(np.all), method(np.cumsum), method(np.cumprod)
-    take, repeat, round, dot = method(np.take), method(np.repeat), method(np.round), method(np.dot)
-    argsort, searchsorted, nonzero = method(np.argsort), method(np.searchsorted), _methods.nonzero
-    trace, diagonal = method(np.trace), method(np.diagonal)
+    sum, prod, mean, var, std = _like.sum, _like.prod, _like.mean, _like.var, _like.std
+    max, min, argmax, argmin = _like.max, _like.min, _like.argmax, _like.argmin
+    any, all, cumsum, cumprod = _like.any, _like.all, _like.cumsum, _like.cumprod
+    take, repeat, round, dot = _like.take, _like.repeat, _like.round, _like.dot
+    argsort, searchsorted, nonzero = _like.argsort, _like.searchsorted, _methods.nonzero
+    trace, diagonal = _like.trace, _like.diagonal
 
     copy = _ug.Copy()
+    """An array that later writes to this one do not reach. `LazyBuffer.copy(data, shape, device)` uploads, as in ug."""
     cst, from_slice, alloc_uninit = staticmethod(_ug.cst), staticmethod(_ug.from_slice), staticmethod(_ug.alloc_uninit)
     cat, custom, ssa = staticmethod(_ug.cat), staticmethod(_ug.custom), staticmethod(_ug.ssa)
     id, op, in_place_op, realized, clone = _ug.id, _ug.op, _ug.in_place_op, _ug.realized, _ug.clone

@@ -23,6 +23,8 @@ _POLL_SECONDS = 200e-6
 # Probes keep routers from forgetting an idle connection, and find a dead one before a call has to wait for it.
 _PROBES = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 _NOT_NOW = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
+_MAX_READ = 1 << 30
+"""macOS refuses a read of 2 GiB or more."""
 _GATEWAY_ERRORS = 502, 503, 504
 _PIECES = [1 << bits for bits in range(20, 11, -1)]
 """The sizes of body to try, in turn, on a proxy that refuses one as too large."""
@@ -179,7 +181,8 @@ class StreamCarrier:
     def _read(self) -> bool:
         decoder = self._decoder
         try:
-            count = self._socket.recv_into(decoder.window())
+            window = decoder.window()
+            count = self._socket.recv_into(window if len(window) <= _MAX_READ else window[:_MAX_READ])
         except _NOT_NOW:
             return False
         except OSError as error:

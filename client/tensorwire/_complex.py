@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
 
 conj = unary("conj")
+"""The complex conjugate."""
 
 
 def _part(x: LazyBuffer, index: int) -> LazyBuffer:

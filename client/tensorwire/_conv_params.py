@@ -19,6 +19,7 @@ class ConvParams:
     groups: int = 1
 
     def op_params(self) -> dict[str, Any]:
+        """Those that travel with the op. The rest follow from its operands' shapes."""
         names = ("padding", "stride", "dilation", "groups", "output_padding")
         return {name: integer(getattr(self, name)) for name in names if hasattr(self, name)}
 
@@ -30,6 +31,8 @@ class ConvParams:
 
 @dataclass(frozen=True, kw_only=True)
 class ParamsConv1D(ConvParams):
+    """An input of (b_size, c_in, l_in), and a window of k_size."""
+
     l_in: int
     k_size: int
 
@@ -40,6 +43,8 @@ class ParamsConv1D(ConvParams):
 
 @dataclass(frozen=True, kw_only=True)
 class ParamsConv2D(ConvParams):
+    """An input of (b_size, c_in, i_h, i_w), and a window of (k_h, k_w)."""
+
     i_h: int
     i_w: int
     k_h: int
@@ -52,9 +57,13 @@ class ParamsConv2D(ConvParams):
 
 @dataclass(frozen=True, kw_only=True)
 class ParamsConvTranspose1D(ParamsConv1D):
+    """`ParamsConv1D`, and how many elements to add at the result's end."""
+
     output_padding: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class ParamsConvTranspose2D(ParamsConv2D):
+    """`ParamsConv2D`, and how many rows and columns to add at the result's end."""
+
     output_padding: int = 0

@@ -86,9 +86,10 @@ class Device:
         """How messages travel: "stream", "post" where a proxy refuses the upgrade, or None while disconnected."""
         return self._link.channel.carrier
 
-    def save(self, name: str, x: "LazyBuffer") -> None:
+    def save(self, name: str, x: "Operand") -> None:
         """Stores the present value of `x` on the server's disk, under a name that outlives this client."""
         refuse_while_tracing("save an array")
+        x = x if isinstance(x, _array.LazyBuffer) else _record.from_host(x, None, self)
         _record.common_device([x], self)
         refuse_watched(x._cell)
         value = x.copy()
@@ -187,6 +188,8 @@ def connect(
     An https:// URL may end in `#pin=...`, as `tensorwire url` prints it; then only that key is trusted.
     """
     global _default
+    if not isinstance(url, str | None) or not isinstance(token, str | None):
+        raise ArgumentError('the URL and the token are strings, as in connect("http://127.0.0.1:8470", token="...")')
     url = (url or os.environ.get("TENSORWIRE_URL", "")).strip()
     if url and data_dir is not None:
         raise ArgumentError("data_dir is for the embedded server, but a URL is given, or TENSORWIRE_URL is set")

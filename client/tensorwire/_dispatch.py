@@ -8,7 +8,7 @@ import itertools
 import sys
 from collections.abc import Callable, Collection
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 Function = Callable[..., Any]
+Declared = TypeVar("Declared", bound=Function)
 
 _NAMES = {
     "absolute": "abs", "arccos": "acos", "arccosh": "acosh", "arcsin": "asin",
@@ -66,6 +67,15 @@ def find(path: str) -> Function | None:
     for name in _NAMES.get(path, path).split("."):
         found = getattr(found, name, None)
     return found if callable(found) else None
+
+
+def instead_of(name: str) -> str:
+    """What to write for a name that `tw` lacks, as the end of a sentence."""
+    if ours := (_NAMES | {"ndarray": "LazyBuffer"}).get(name):
+        return f"; use tw.{ours}"
+    if name in OWN:
+        return f"; np.{name} takes remote arrays"
+    return "; write `import tensorwire.dask`" if name == "dask" else ""
 
 
 def can_cast(source: DType, target: DType, casting: Any = "same_kind") -> bool:
@@ -157,6 +167,8 @@ class Route:
                 matched[self.names[name]] = value
             elif not self._idle(name, value):
                 shown = "..." if hasattr(value, "shape") else quoted(value)
+                if name not in self.defaults and "kwargs" not in self.defaults:
+                    raise UnsupportedCall(f"{self.name} takes no {name}={shown}, but {', '.join(self.defaults)}")
                 raise unsupported(f"{self.name} with {name}={shown}")
         if device is not None and "device" in self.names and matched.get("device") is None:
             matched["device"] = device
@@ -212,15 +224,15 @@ def array_function(
     return route(function)(args, kwargs, self._cell.device)
 
 
-def method(function: Function) -> Callable[..., LazyBuffer]:
-    """The ndarray method that takes the arguments of a NumPy function."""
+def method(declared: Declared) -> Declared:
+    """Gives a declaration the body of NumPy's function of the same name."""
+    function = getattr(np, declared.__name__)
 
+    @functools.wraps(declared)
     def call(*args: Any, **kwargs: Any) -> Any:
         way = route(function)
         if len(args) <= way.shared and kwargs.keys() <= way.keywords and not way.implied:
             return way.target(*args, **kwargs)
         return way(args, kwargs)
 
-    call.__name__ = call.__qualname__ = function.__name__
-    call.__doc__ = f"`numpy.{function.__name__}` of this array."
-    return call
+    return call  # type: ignore[return-value]

@@ -1,4 +1,4 @@
-"""Elementwise functions, and the matrix product. Each takes its docstring from the op table."""
+"""Elementwise functions, and the matrix product. Each has its op's docstring, which is repeated here for editors."""
 
 from __future__ import annotations
 
@@ -44,68 +44,130 @@ def binary(op: str) -> Callable[[Operand, Operand], LazyBuffer]:
 
 
 abs = unary("abs")
+"""The absolute value."""
 acos = unary("acos")
+"""The inverse cosine."""
 acosh = unary("acosh")
+"""The inverse hyperbolic cosine."""
 asin = unary("asin")
+"""The inverse sine."""
 asinh = unary("asinh")
+"""The inverse hyperbolic sine."""
 atan = unary("atan")
+"""The inverse tangent."""
 atanh = unary("atanh")
+"""The inverse hyperbolic tangent."""
 bitwise_invert = unary("bitwise_invert")
+"""~x."""
 ceil = unary("ceil")
+"""The nearest whole number at or above x."""
 cos = unary("cos")
+"""The cosine."""
 cosh = unary("cosh")
+"""The hyperbolic cosine."""
 exp = unary("exp")
+"""e**x."""
 expm1 = unary("expm1")
+"""e**x - 1, accurate near 0."""
 floor = unary("floor")
+"""The nearest whole number at or below x."""
 isfinite = unary("isfinite")
+"""Whether x is neither an infinity nor NaN."""
 isinf = unary("isinf")
+"""Whether x, or either of its parts, is an infinity."""
 isnan = unary("isnan")
+"""Whether x is NaN."""
 log = unary("log")
+"""The natural logarithm."""
 log1p = unary("log1p")
+"""log(1 + x), accurate near 0."""
 log2 = unary("log2")
+"""The logarithm to base 2."""
 log10 = unary("log10")
+"""The logarithm to base 10."""
 logical_not = unary("logical_not")
+"""Whether x is zero."""
 negative = unary("negative")
+"""-x."""
 positive = unary("positive")
+"""+x."""
 reciprocal = unary("reciprocal")
+"""1 / x, in the dtype of x."""
 sign = unary("sign")
+"""-1, 0 or 1, or NaN for NaN. Of a complex number, x / |x|, or 0."""
 signbit = unary("signbit")
+"""Whether the sign bit is set."""
 sin = unary("sin")
+"""The sine."""
 sinh = unary("sinh")
+"""The hyperbolic sine."""
 sqrt = unary("sqrt")
+"""The square root."""
 square = unary("square")
+"""x * x."""
 tan = unary("tan")
+"""The tangent."""
 tanh = unary("tanh")
+"""The hyperbolic tangent."""
 trunc = unary("trunc")
+"""The nearest whole number towards zero."""
 
 add = binary("add")
+"""x1 + x2."""
 atan2 = binary("atan2")
+"""The angle of the point (x2, x1)."""
 bitwise_and = binary("bitwise_and")
+"""x1 & x2."""
 bitwise_left_shift = binary("bitwise_left_shift")
+"""x1 << x2."""
 bitwise_or = binary("bitwise_or")
+"""x1 | x2."""
 bitwise_right_shift = binary("bitwise_right_shift")
+"""x1 >> x2."""
 bitwise_xor = binary("bitwise_xor")
+"""x1 ^ x2."""
 copysign = binary("copysign")
+"""The magnitude of x1 with the sign of x2."""
 divide = binary("divide")
+"""x1 / x2, in floating point."""
 equal = binary("equal")
+"""x1 == x2."""
 floor_divide = binary("floor_divide")
+"""x1 // x2. Integers divided by zero give 0."""
 greater = binary("greater")
+"""x1 > x2."""
 greater_equal = binary("greater_equal")
+"""x1 >= x2."""
 hypot = binary("hypot")
+"""sqrt(x1**2 + x2**2), without overflow on the way."""
 less = binary("less")
+"""x1 < x2."""
 less_equal = binary("less_equal")
+"""x1 <= x2."""
 logaddexp = binary("logaddexp")
+"""log(exp(x1) + exp(x2)), without overflow on the way."""
 logical_and = binary("logical_and")
+"""Whether both are nonzero."""
 logical_or = binary("logical_or")
+"""Whether either is nonzero."""
 logical_xor = binary("logical_xor")
+"""Whether exactly one is nonzero."""
 matmul = binary("matmul")
+"""x1 @ x2. Leading dimensions broadcast, and a vector stands for a row on the left or a column on the right."""
 maximum = binary("maximum")
+"""The larger of x1 and x2, or NaN if either is."""
 minimum = binary("minimum")
+"""The smaller of x1 and x2, or NaN if either is."""
 multiply = binary("multiply")
+"""x1 * x2."""
 nextafter = binary("nextafter")
+"""The float next to x1, in the direction of x2."""
 not_equal = binary("not_equal")
+"""x1 != x2."""
 remainder = binary("remainder")
+"""x1 % x2, with the sign of x2. Integers divided by zero give 0."""
 subtract = binary("subtract")
+"""x1 - x2."""
 
 
 def _kind(x: object) -> type:

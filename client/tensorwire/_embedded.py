@@ -16,7 +16,7 @@ class EmbeddedServer:
         if not all(map(importlib.util.find_spec, _SERVER_PACKAGES)):
             raise TransportError(
                 "there is no server to use. Either give the URL of one, as connect(url) or TENSORWIRE_URL, "
-                'or install the embedded server: pip install "tensorwire[server]"'
+                'or install the embedded server: in tensorwire\'s checkout, pip install ".[server]"'
             )
         self.token = secrets.token_hex(24)
         command = [sys.executable, "-P", "-m", "tensorwire_server", "embedded"]

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 import ssl
+import sys
 import threading
 import urllib.request
 
@@ -57,7 +58,9 @@ def _loopback_address(host: str) -> str | None:
 
 def _local_server(address: str, port: int) -> tuple[str, str | None] | None:
     """The token and pin of a server that this account runs on that port now. They are never used anywhere else."""
-    with contextlib.suppress(OSError, ValueError):
+    if sys.platform == "win32":  # no server runs there, and signal 0 is Ctrl-C
+        return None
+    with contextlib.suppress(OSError, ValueError, RuntimeError):  # the last if the account has no home
         server = LocalServer.model_validate_json(record_path(address, port).read_bytes())
         os.kill(server.pid, 0)  # raises unless the process exists
         return server.token_file.read_text().strip(), server.pin
@@ -122,9 +125,14 @@ class Endpoint:
         self.check_scheme()
         hello = Hello(protocol=PROTOCOL_VERSION, version=__version__)
         response = self.http.post("/v1/sessions", json=hello.model_dump())
-        if response.status_code != httpx.codes.CREATED:
-            raise error_of(response)
-        return Welcome.model_validate_json(response.content)
+        if response.status_code == httpx.codes.CREATED:
+            with contextlib.suppress(ValueError):
+                return Welcome.model_validate_json(response.content)
+        if response.status_code == httpx.codes.NOT_FOUND and self._base_url.path != "/":
+            raise TransportError(
+                f"no server is at this URL's path. Unless a proxy needs it, leave the path out: {self._origin}"
+            )
+        raise error_of(response)
 
     def explain(self, error: httpx.TransportError) -> TransportError | TlsError:
         """Why the first connection failed, and what to do."""
@@ -145,4 +153,9 @@ class Endpoint:
                 f"cannot reach a server at {self._origin} through the environment's proxy ({error}). "
                 f"To go directly, add {self.http.base_url.host} to no_proxy."
             )
-        return TransportError(f"cannot reach a server at {self._origin} ({error}). Start one with `tensorwire serve`.")
+        port = "" if self._base_url.port else " The URL names no port; the usual one is 8470."
+        start = "`tensorwire serve`" if self._local else "`tensorwire serve --host 0.0.0.0` there"
+        return TransportError(
+            f"cannot reach a server at {self._origin} ({error}).{port} "
+            f"Check the host and port, or start one with {start}."
+        )

@@ -16,6 +16,8 @@ from ._lines import Line, Listing, Term, Variable
 
 
 class IO(StrEnum):
+    """What a kernel may do with a tensor."""
+
     ReadOnly, ReadWrite, WriteOnly = "read_only", "read_write", "write_only"
 
 

@@ -16,6 +16,7 @@ class __array_namespace_info__:
     """The namespace's capabilities, devices and dtypes. Every device has the same dtypes."""
 
     def capabilities(self) -> dict[str, Any]:
+        """Which of the standard's optional features there are."""
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
 
     def default_device(self) -> Device:
@@ -28,6 +29,7 @@ class __array_namespace_info__:
         return (*[device for device in earlier if device is not None and not device._link.ended], default)
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
+        """The dtype that each kind of value gets if none is given."""
         return {"real floating": FLOAT64, "complex floating": COMPLEX128, "integral": INT64, "indexing": INT64}
 
     def dtypes(self, *, device: Device | None = None, kind: str | tuple[str, ...] | None = None) -> dict[str, DType]:

@@ -196,6 +196,7 @@ class Line:
         return self.listing.each(lambda x: ssa.Unary("cast", x, target), target, self)
 
     def apply(self, op: str) -> Line:
+        """One of the `Unary` instruction's ops, on each scalar."""
         return self.listing.each(lambda x: ssa.Unary(op, x, self.dtype), self.dtype, self, weak=self.weak)
 
     def sum(self) -> Line:

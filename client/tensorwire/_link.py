@@ -301,7 +301,10 @@ class Link:
     def close(self) -> None:
         if self.ended is not None:
             return
-        self.ended = self.channel.lost = "this device has been closed"
+        self.ended = self.channel.lost = (
+            "this device has been closed, which freed its arrays. Read results before the `with` block ends or "
+            "close() is called; for new work, connect again"
+        )
         _open.discard(self)
         if self._embedded is not None:
             self._embedded.stop()

@@ -43,6 +43,8 @@ _STEPS = Spec(INT64, ())
 
 
 class LoopResult(NamedTuple):
+    """What `loop` gives."""
+
     state: Any
     """What the last iteration returned."""
     outputs: Any

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -121,9 +121,9 @@ def fill(x: LazyBuffer, /, value: Operand) -> None:
     x[...] = value
 
 
-def sort(x: LazyBuffer, /, axis: int = -1, *args: Any, **options: Any) -> None:
+def sort(x: LazyBuffer, /, axis: int = -1, kind: str | None = None, order: None = None, **options: Any) -> None:
     """Sorts in place."""
-    _record.write(x, route(np.sort)((x, *integers(axis), *args), options))
+    _record.write(x, route(np.sort)((x, *integers(axis), kind, order), options))
 
 
 def partition(x: LazyBuffer, /, kth: Axes, axis: int = -1, **options: Any) -> None:
@@ -208,12 +208,3 @@ class Flat:
         elements[key] = values
         if elements._cell is not self.base._cell:
             _record.write(self.base, elements.reshape(self.base.shape))
-
-
-def part(read: Callable[[LazyBuffer], Any]) -> Any:
-    """The property `real`, `imag` or `flat`."""
-
-    def write(x: LazyBuffer, values: Operand) -> None:
-        read(x)[...] = values
-
-    return property(read, write, doc=read.__doc__)

@@ -19,18 +19,30 @@ if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
 
 cbrt = unary("cbrt")
+"""The real cube root."""
 deg2rad = unary("deg2rad")
+"""Degrees as radians."""
 exp2 = unary("exp2")
+"""2**x."""
 isneginf = unary("isneginf")
+"""Whether x is negative infinity."""
 isposinf = unary("isposinf")
+"""Whether x is positive infinity."""
 rad2deg = unary("rad2deg")
+"""Radians as degrees."""
 sinc = unary("sinc")
+"""sin(pi * x) / (pi * x), and 1 at 0."""
 
 float_power = binary("float_power")
+"""x1 ** x2, in double precision."""
 fmax = binary("fmax")
+"""The larger of x1 and x2. If one is NaN, the other."""
 fmin = binary("fmin")
+"""The smaller of x1 and x2. If one is NaN, the other."""
 fmod = binary("fmod")
+"""The remainder with the sign of x1, as in C. Integers divided by zero give 0."""
 heaviside = binary("heaviside")
+"""0 where x1 is negative, 1 where it is positive, and x2 where it is zero."""
 
 
 def divmod(x1: Operand, x2: Operand, /) -> tuple[LazyBuffer, LazyBuffer]:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tensorwire_schemas.errors import ArgumentError, ShapeError
-from tensorwire_schemas.layout import normalize_axes, normalize_axis
+from tensorwire_schemas.layout import normalize_axes
 
 from . import _record
-from ._arguments import Axes, integer, integers, optional_axes
+from ._arguments import Axes, integers, optional_axes
 from ._array import LazyBuffer, Operand
 from ._dispatch import OWN, implements
 from ._elementwise import where
@@ -113,21 +113,6 @@ def gradient(f: Operand, /, *spacings: Operand, axis: Axes | None = None, edge_o
         raise ArgumentError("gradient takes one spacing or one for each axis, and an edge_order of 1 or 2")
     found = [_slopes(x, i, each, edge_order) for i, each in zip(axes, spacings)]
     return found[0] if len(found) == 1 else tuple(found)
-
-
-def _sorted(sort: Any) -> Any:
-    """A sorted array is partitioned at every place."""
-
-    def function(x: LazyBuffer, /, kth: Axes, axis: int | None = -1) -> Any:
-        count = x.size if axis is None else x.shape[normalize_axis(integer(axis), x.ndim)]
-        if not all([-count <= k < count for k in integers(kth)]):
-            raise ArgumentError(f"kth={kth} is out of bounds for an axis of size {count}")
-        return sort(x, axis)
-
-    return function
-
-
-OWN |= {"partition": _sorted(np.sort), "argpartition": _sorted(np.argsort)}
 
 
 def _members(a: Any, b: Any, invert: bool) -> Any:

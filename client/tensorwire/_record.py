@@ -78,7 +78,7 @@ def common_device(operands: Sequence[object], device: "Device | None" = None) ->
                     return traced.common_device(operands)
                 raise ArgumentError(
                     f"the arrays are on two connections, {device} and {operand._cell.device}; "
-                    "move one with tw.asarray(x, device=...)"
+                    "move one with x.to_device(y.device). Each call of tw.connect() makes a new connection"
                 )
     return device or _default_device()
 

@@ -76,9 +76,11 @@ class StorageBuffer:
     primary_dtype = dtype
 
     def device(self) -> Device:
+        """The connection whose server holds it."""
         return self._memory.device
 
     def elem_count(self) -> int:
+        """The number of elements."""
         return self._length
 
     def same_device(self, rhs: StorageBuffer, op: str) -> None:
@@ -121,6 +123,7 @@ class StorageBuffer:
         return self._of(self._memory, slots, self._stype)
 
     def is_bundled(self) -> bool:
+        """Whether it holds several results, each in a slot."""
         return self._slots is not None
 
     def slot_count(self) -> int:
@@ -155,6 +158,7 @@ class StorageBuffer:
     # Encodings
 
     def stype(self) -> SType:
+        """How its bytes encode values."""
         return self._stype
 
     def with_stype(self, s: Sequence[Layer] | Layer) -> Self:

@@ -31,6 +31,7 @@ class GgmlBlock:
 
     @property
     def block_bytes(self) -> int:
+        """Bytes in one encoded block."""
         return _GGML_BLOCK_BYTES[self.ggml_dtype]
 
 

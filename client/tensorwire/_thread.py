@@ -107,14 +107,68 @@ class Thread:
         """Waits until every thread of the block is here, and can see what the others have written."""
         self._listing.emit(ssa.Barrier())
 
-    block_sum, block_max, block_min = _block("sum"), _block("max"), _block("min")
+    block_sum = _block("sum")
+    """The sum over the block's threads, given to each. It is also a barrier."""
+    block_max = _block("max")
+    """The max over the block's threads, given to each. It is also a barrier."""
+    block_min = _block("min")
+    """The min over the block's threads, given to each. It is also a barrier."""
 
-    maximum, minimum, copysign = _binary("maximum"), _binary("minimum"), _binary("copysign")
-    atan2, hypot = _binary("atan2"), _binary("hypot")
-    sqrt, exp, expm1, erf = _unary("sqrt"), _unary("exp"), _unary("expm1"), _unary("erf")
-    log, log1p, log2, log10 = _unary("log"), _unary("log1p"), _unary("log2"), _unary("log10")
-    floor, ceil, trunc, rint = _unary("floor"), _unary("ceil"), _unary("trunc"), _unary("rint")
-    sin, cos, tan = _unary("sin"), _unary("cos"), _unary("tan")
-    asin, acos, atan = _unary("asin"), _unary("acos"), _unary("atan")
-    sinh, cosh, tanh = _unary("sinh"), _unary("cosh"), _unary("tanh")
-    asinh, acosh, atanh = _unary("asinh"), _unary("acosh"), _unary("atanh")
+    maximum = _binary("maximum")
+    """NumPy's maximum of each pair of scalars."""
+    minimum = _binary("minimum")
+    """NumPy's minimum of each pair of scalars."""
+    copysign = _binary("copysign")
+    """NumPy's copysign of each pair of scalars."""
+    atan2 = _binary("atan2")
+    """NumPy's atan2 of each pair of scalars."""
+    hypot = _binary("hypot")
+    """NumPy's hypot of each pair of scalars."""
+    sqrt = _unary("sqrt")
+    """C's sqrt of each scalar."""
+    exp = _unary("exp")
+    """C's exp of each scalar."""
+    expm1 = _unary("expm1")
+    """C's expm1 of each scalar."""
+    erf = _unary("erf")
+    """C's erf of each scalar."""
+    log = _unary("log")
+    """C's log of each scalar."""
+    log1p = _unary("log1p")
+    """C's log1p of each scalar."""
+    log2 = _unary("log2")
+    """C's log2 of each scalar."""
+    log10 = _unary("log10")
+    """C's log10 of each scalar."""
+    floor = _unary("floor")
+    """C's floor of each scalar."""
+    ceil = _unary("ceil")
+    """C's ceil of each scalar."""
+    trunc = _unary("trunc")
+    """C's trunc of each scalar."""
+    rint = _unary("rint")
+    """C's rint of each scalar."""
+    sin = _unary("sin")
+    """C's sin of each scalar."""
+    cos = _unary("cos")
+    """C's cos of each scalar."""
+    tan = _unary("tan")
+    """C's tan of each scalar."""
+    asin = _unary("asin")
+    """C's asin of each scalar."""
+    acos = _unary("acos")
+    """C's acos of each scalar."""
+    atan = _unary("atan")
+    """C's atan of each scalar."""
+    sinh = _unary("sinh")
+    """C's sinh of each scalar."""
+    cosh = _unary("cosh")
+    """C's cosh of each scalar."""
+    tanh = _unary("tanh")
+    """C's tanh of each scalar."""
+    asinh = _unary("asinh")
+    """C's asinh of each scalar."""
+    acosh = _unary("acosh")
+    """C's acosh of each scalar."""
+    atanh = _unary("atanh")
+    """C's atanh of each scalar."""

@@ -20,8 +20,11 @@ __all__ = [
 ]  # fmt: skip
 
 relu = unary("relu")
+"""max(x, 0)."""
 sigmoid = unary("sigmoid")
+"""1 / (1 + exp(-x))."""
 silu = unary("silu")
+"""x * sigmoid(x)."""
 
 
 def gelu(x: Operand, /, approximate: Literal["none", "tanh"] | bool = "none") -> LazyBuffer:

@@ -72,13 +72,32 @@ def _function(method: Callable[Concatenate[Generator, Arguments], Result]) -> Ca
     return function
 
 
-random, uniform = _function(Generator.random), _function(Generator.uniform)
-standard_normal, normal = _function(Generator.standard_normal), _function(Generator.normal)
-standard_exponential, exponential = _function(Generator.standard_exponential), _function(Generator.exponential)
-lognormal, gumbel = _function(Generator.lognormal), _function(Generator.gumbel)
-bernoulli, categorical = _function(Generator.bernoulli), _function(Generator.categorical)
-permutation, shuffle = _function(Generator.permutation), _function(Generator.shuffle)
+random = _function(Generator.random)
+"""Uniform in [0, 1)."""
+uniform = _function(Generator.uniform)
+"""Uniform from low to high. As in NumPy, rounding may give `high` itself."""
+standard_normal = _function(Generator.standard_normal)
+"""Normal, with mean 0 and variance 1."""
+normal = _function(Generator.normal)
+"""Normal, with that mean and standard deviation."""
+standard_exponential = _function(Generator.standard_exponential)
+"""Exponential, with mean 1."""
+exponential = _function(Generator.exponential)
+"""Exponential, with that mean."""
+lognormal = _function(Generator.lognormal)
+"""The exponential of a normal."""
+gumbel = _function(Generator.gumbel)
+"""Gumbel's distribution of maxima."""
+bernoulli = _function(Generator.bernoulli)
+"""A bool mask, each element of which is true with probability p."""
+categorical = _function(Generator.categorical)
+"""Indices along an axis, with the probabilities softmax(logits). The other axes broadcast to `size`."""
+permutation = _function(Generator.permutation)
+"""A copy of x in a random order along an axis, or for an integer, `arange(x)` in one."""
+shuffle = _function(Generator.shuffle)
+"""Puts a remote array in a random order along an axis, in place."""
 choice = _function(Generator.choice)
+"""Slices of `a` along an axis, or numbers below it, with the probabilities p. They always come shuffled."""
 
 
 def rand(*shape: int) -> LazyBuffer:

@@ -21,12 +21,48 @@ __all__ = [
     "softmax", "xlog1py", "xlogy",
 ]  # fmt: skip
 
-erfc, erfcx, erfinv, erfcinv = unary("erfc"), unary("erfcx"), unary("erfinv"), unary("erfcinv")
-ndtr, log_ndtr, ndtri = unary("ndtr"), unary("log_ndtr"), unary("ndtri")
-gamma, gammaln, digamma, betaln = unary("gamma"), unary("gammaln"), unary("digamma"), binary("betaln")
-log_expit, logit, entr = unary("log_expit"), unary("logit"), unary("entr")
-xlogy, xlog1py, rel_entr = binary("xlogy"), binary("xlog1py"), binary("rel_entr")
-i0, i0e, i1, i1e = unary("i0"), unary("i0e"), unary("i1"), unary("i1e")
+erfc = unary("erfc")
+"""1 - erf(x)."""
+erfcx = unary("erfcx")
+"""exp(x**2) * erfc(x)."""
+erfinv = unary("erfinv")
+"""The inverse of erf."""
+erfcinv = unary("erfcinv")
+"""The inverse of erfc."""
+ndtr = unary("ndtr")
+"""The standard normal distribution function."""
+log_ndtr = unary("log_ndtr")
+"""log(ndtr(x))."""
+ndtri = unary("ndtri")
+"""The inverse of ndtr."""
+gamma = unary("gamma")
+"""The gamma function, which is (x - 1)! at whole numbers."""
+gammaln = unary("gammaln")
+"""log(abs(gamma(x)))."""
+digamma = unary("digamma")
+"""The derivative of gammaln."""
+betaln = binary("betaln")
+"""log(abs(gamma(a) * gamma(b) / gamma(a + b))), without the cancellation of that formula at large arguments."""
+log_expit = unary("log_expit")
+"""log(1 / (1 + exp(-x))), accurate in both tails."""
+logit = unary("logit")
+"""log(x / (1 - x))."""
+entr = unary("entr")
+"""-x * log(x); 0 at 0, and -inf below."""
+xlogy = binary("xlogy")
+"""x * log(y), and 0 where x is 0."""
+xlog1py = binary("xlog1py")
+"""x * log1p(y), and 0 where x is 0."""
+rel_entr = binary("rel_entr")
+"""x * log(x / y) if both are positive; 0 if x is 0 and y is not negative; and otherwise inf."""
+i0 = unary("i0")
+"""The modified Bessel function of order 0."""
+i0e = unary("i0e")
+"""exp(-abs(x)) * i0(x)."""
+i1 = unary("i1")
+"""The modified Bessel function of order 1."""
+i1e = unary("i1e")
+"""exp(-abs(x)) * i1(x)."""
 psi = digamma
 
 

@@ -235,10 +235,31 @@ class TensorBuffer(_HostTensor):
         """The whole allocation, uncopied, if it is stored as bytes."""
         return self._bytes if self._stored == UINT8 and self._host_storage is None else None
 
-    try_from_u16, shared_u16 = staticmethod(_from_values("u16")), _shared(as_dtype("u16"))
-    try_from_i16, shared_i16 = staticmethod(_from_values("i16")), _shared(as_dtype("i16"))
-    try_from_u32, shared_u32 = staticmethod(_from_values("u32")), _shared(as_dtype("u32"))
-    try_from_i32, shared_i32 = staticmethod(_from_values("i32")), _shared(as_dtype("i32"))
-    try_from_i64, shared_i64 = staticmethod(_from_values("i64")), _shared(as_dtype("i64"))
-    try_from_f32, shared_f32 = staticmethod(_from_values("f32")), _shared(as_dtype("f32"))
-    try_from_f64, shared_f64 = staticmethod(_from_values("f64")), _shared(as_dtype("f64"))
+    try_from_u16 = staticmethod(_from_values("u16"))
+    """From uint16 values, which the descriptor must name too. An array's memory is shared."""
+    shared_u16 = _shared(as_dtype("u16"))
+    """The whole allocation as an array, uncopied, if it is stored as uint16."""
+    try_from_i16 = staticmethod(_from_values("i16"))
+    """From int16 values, which the descriptor must name too. An array's memory is shared."""
+    shared_i16 = _shared(as_dtype("i16"))
+    """The whole allocation as an array, uncopied, if it is stored as int16."""
+    try_from_u32 = staticmethod(_from_values("u32"))
+    """From uint32 values, which the descriptor must name too. An array's memory is shared."""
+    shared_u32 = _shared(as_dtype("u32"))
+    """The whole allocation as an array, uncopied, if it is stored as uint32."""
+    try_from_i32 = staticmethod(_from_values("i32"))
+    """From int32 values, which the descriptor must name too. An array's memory is shared."""
+    shared_i32 = _shared(as_dtype("i32"))
+    """The whole allocation as an array, uncopied, if it is stored as int32."""
+    try_from_i64 = staticmethod(_from_values("i64"))
+    """From int64 values, which the descriptor must name too. An array's memory is shared."""
+    shared_i64 = _shared(as_dtype("i64"))
+    """The whole allocation as an array, uncopied, if it is stored as int64."""
+    try_from_f32 = staticmethod(_from_values("f32"))
+    """From float32 values, which the descriptor must name too. An array's memory is shared."""
+    shared_f32 = _shared(as_dtype("f32"))
+    """The whole allocation as an array, uncopied, if it is stored as float32."""
+    try_from_f64 = staticmethod(_from_values("f64"))
+    """From float64 values, which the descriptor must name too. An array's memory is shared."""
+    shared_f64 = _shared(as_dtype("f64"))
+    """The whole allocation as an array, uncopied, if it is stored as float64."""

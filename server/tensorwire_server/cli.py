@@ -124,8 +124,8 @@ def main() -> None:
         _run(_parser())
     except ModuleNotFoundError as missing:
         sys.exit(
-            f"tensorwire: this command needs the server, whose package {missing.name} is not installed. Install "
-            'tensorwire[server], or tensorwire[cuda13] for a GPU. In a checkout: pip install ".[server]"'
+            f"tensorwire: this command needs the server, whose package {missing.name} is not installed. "
+            'In tensorwire\'s checkout, pip install ".[server]", or ".[cuda13]" for a GPU.'
         )
     except KeyboardInterrupt:
         sys.exit(130)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -26,7 +27,6 @@ class Settings(BaseSettings):
     tls_key: Path | None = Field(default=None, description="its PEM key, unless the same file holds it")
     device: str = Field(
         default="auto",
-        pattern=r"^(auto|all|cuda|(cpu|cuda:\d+)(,(cpu|cuda:\d+))*)$",
         description="auto, cpu or cuda:N; or, for a server on each, a list such as cuda:0,cuda:1, or all (the GPUs)",
     )
     peers: str | None = Field(default=None, description="URLs of the servers that it may fetch tensors from: A,B,...")
@@ -60,6 +60,13 @@ class Settings(BaseSettings):
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         default="info", description="debug, which logs every SDK request; info; warning; or error"
     )
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, text: str) -> str:
+        if not re.fullmatch(r"auto|all|cuda|(cpu|cuda:[0-9]+)(,(cpu|cuda:[0-9]+))*", text):
+            raise ValueError("use auto, cpu, cuda:N, all, or a list such as cuda:0,cuda:1")
+        return text
 
     @field_validator("peers")
     @classmethod

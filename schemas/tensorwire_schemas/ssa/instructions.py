@@ -81,6 +81,8 @@ class DefineAcc:
 
 @dataclass(frozen=True)
 class Assign:
+    """Gives a `DefineAcc` a new value."""
+
     dst: Integer
     src: Operand
 
@@ -96,6 +98,8 @@ class Unary:
 
 @dataclass(frozen=True)
 class Binary:
+    """An op on two operands of that dtype."""
+
     op: StrictStr
     lhs: Operand
     rhs: Operand
@@ -129,6 +133,8 @@ class Length:
 
 @dataclass(frozen=True)
 class Load:
+    """One element of a global or local."""
+
     src: Integer
     offset: Operand
     dtype: DTypeName
@@ -136,6 +142,8 @@ class Load:
 
 @dataclass(frozen=True)
 class Store:
+    """Writes one element of a global or local."""
+
     dst: Integer
     offset: Operand
     value: Operand
@@ -154,6 +162,8 @@ class Range:
 
 @dataclass(frozen=True)
 class EndRange:
+    """Closes the `Range` on that line."""
+
     start_idx: Integer
 
 
@@ -167,11 +177,13 @@ class If:
 
 @dataclass(frozen=True)
 class EndIf:
-    pass
+    """Closes the innermost `If`."""
 
 
 @dataclass(frozen=True)
 class Special:
+    """The thread's or the block's number, or how many of them there are."""
+
     kind: Literal["ThreadIdx", "BlockIdx", "BlockDim", "GridDim"]
     dtype: DTypeName = INT32
 
@@ -232,6 +244,8 @@ def decode(line: int, entry: Sequence[Any]) -> Instr:
 
 
 class LaunchConfig(NamedTuple):
+    """How many threads run a kernel."""
+
     grid_dim: int = 1
     """Blocks."""
     block_dim: int = 1
