@@ -97,6 +97,11 @@ def python(*arguments):
     return done.stdout
 
 
+def test_the_pages_first_example():
+    example = libraries.PAGE.read_text().partition("```py\n")[2].partition("```")[0]
+    assert python("-c", f"{example}print(type(scores).__name__, scores.shape)") == "LazyBuffer (1797, 8)\n"
+
+
 def test_the_pca_example():
     assert "The results agree" in python(libraries.PAGE.parent.parent / "examples" / "pca.py")
 
