@@ -51,9 +51,11 @@ NAMES: dict[DType, str] = {dtype: dtype.name for dtype in (BOOL, *INTEGERS, *FLO
 
 LATE = {"BFLOAT16": "bfloat16", "FLOAT8": "float8_e4m3fn"}
 """The dtypes that come from ml_dtypes."""
+ALL_NAMES = sorted({*NAMES.values(), *LATE.values()})
+"""With those that have not been loaded yet."""
 
 _SPELLINGS = (
-    {name: name for name in (*NAMES.values(), *LATE.values())}
+    {name: name for name in ALL_NAMES}
     | {f"{dtype.kind}{dtype.itemsize * 8}": name for dtype, name in NAMES.items() if dtype.kind in "iufc"}
     | {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn"}
 )
@@ -99,8 +101,7 @@ def as_dtype(value: object) -> DType:
         except (TypeError, ValueError):
             pass
     if name is None:
-        names = ", ".join(sorted({*_SPELLINGS.values()}))
-        raise DTypeError(f"{quoted(value)} is not a supported dtype; use one of {names}")
+        raise DTypeError(f"{quoted(value)} is not a supported dtype; use one of {', '.join(ALL_NAMES)}")
     return _BY_NAME[name] if name in _BY_NAME else _late(name)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorwire_schemas import __version__
-from tensorwire_schemas.dtypes import BFLOAT16, FLOAT8, FLOAT16, Array
+from tensorwire_schemas.dtypes import Array, as_dtype
 from tensorwire_schemas.errors import DeviceError, IndexingError, LinAlgError
 from tensorwire_schemas.graph import encode_graph
 
@@ -101,7 +101,8 @@ def _checks(quick: bool) -> Iterator[Check]:
     yield Check("singular values", [a], [("svdvals", (0,))], np.linalg.svdvals, 1e-4)
     yield Check("Fourier transforms", [a], [("rfft", (0,))], np.fft.rfft, 1e-5)
     yield Check("complex numbers", [a + 1j * b], [("multiply", (0, 0))], np.square, 1e-5)
-    for dtype, tolerance in ((FLOAT16, 2e-3), (BFLOAT16, 2e-2), (FLOAT8, 0.2), (np.dtype("float64"), 1e-12)):
+    for name, tolerance in (("float16", 2e-3), ("bfloat16", 2e-2), ("float8_e4m3fn", 0.2), ("float64", 1e-12)):
+        dtype = as_dtype(name)
         pair = a[:66].reshape(2, 3, 11, 301).astype(dtype), b[:33].reshape(3, 301, 11).astype(dtype)
         yield Check(f"{dtype} arithmetic", pair[:1], [("multiply", (0, 0))], lambda x: x * x)
         yield Check(

@@ -1,13 +1,12 @@
 """The primitives that the kernel language lacks: narrow floats, powers of integers, and unchecked operands."""
 
 from tensorwire_schemas.dtypes import (
-    BFLOAT16,
     BOOL,
-    FLOAT8,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     INTEGERS,
+    NAMES,
     NARROW,
     SIGNED,
     UINT8,
@@ -18,19 +17,19 @@ from tensorwire_schemas.dtypes import (
 
 from .builder import Term
 
-_AS_BITS = {BFLOAT16: UINT16, FLOAT8: UINT8}
-
 
 def storage(dtype: DType) -> DType:
     """The dtype in which a kernel holds values of `dtype`."""
-    return _AS_BITS.get(dtype, dtype)
+    if dtype not in NARROW or dtype == FLOAT16:
+        return dtype
+    return UINT16 if dtype.itemsize == 2 else UINT8
 
 
 def _widen(x: Term, dtype: DType) -> Term:
     if dtype == FLOAT16:
         return x.cast(FLOAT32)
     bits = x.cast(UINT32)
-    if dtype == BFLOAT16:
+    if NAMES[dtype] == "bfloat16":
         return (bits << 16).bits(FLOAT32)
     code = bits & 0x7F
     normal = ((code << 20) + (120 << 23)).bits(FLOAT32)
@@ -47,7 +46,7 @@ def _narrow(x: Term, dtype: DType) -> Term:
     if dtype == FLOAT16:
         return x.cast(FLOAT16)
     bits = x.bits(UINT32)
-    if dtype == BFLOAT16:
+    if NAMES[dtype] == "bfloat16":
         return x.call("equal", x).choose(_round_bits(bits, 16), bits >> 16 | 0x40).cast(UINT16)
     # float8 has no infinity, so all beyond 464 is NaN. Adding 2**14 rounds to its subnormal step, 2**-9.
     magnitude = x.call("abs")
