@@ -6,7 +6,8 @@ from tensorwire_schemas import codec
 from tensorwire_schemas.errors import TensorwireError
 from tensorwire_schemas.messages import Reply
 
-from .memory import Failure, Pool, Tensor
+from .memory import Pool
+from .tensors import Failure, Tensor
 
 
 class Answer:

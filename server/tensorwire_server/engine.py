@@ -17,9 +17,10 @@ from .compiler.plan import Plan, Stopped
 from .compiler.prepare import live
 from .executor import BRIEF_SECONDS, Job, briefly, until
 from .failures import Damage, Faults, OverdueError
-from .memory import Pool, Tensor
+from .memory import Pool
 from .reference import interpret
 from .settings import Execution
+from .tensors import Tensor
 
 _SMALL_GRAPH_BYTES = 1 << 14
 _SMALL_VALUE = 1 << 14

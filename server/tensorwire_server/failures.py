@@ -10,7 +10,7 @@ from tensorwire_schemas.errors import ArgumentError, IndexingError, TensorwireEr
 from tensorwire_schemas.graph import Expansion, Graph, Node
 from tensorwire_schemas.trace import SCALARS, Value
 
-from .memory import Failure, Tensor
+from .tensors import Failure, Tensor
 
 Errors = dict[Value, TensorwireError]
 

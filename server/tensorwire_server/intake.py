@@ -12,7 +12,7 @@ from tensorwire_schemas.errors import MessageError, OutOfMemoryError, Tensorwire
 from tensorwire_schemas.messages import HEARTBEAT_SECONDS, AnyRequest, Run, parse_request
 
 from .engine import NOTHING
-from .memory import Failure, Tensor
+from .tensors import Failure, Tensor
 
 if TYPE_CHECKING:
     from .sessions import Session

@@ -24,9 +24,9 @@ from tensorwire_schemas.limits import MAX_NAME_LENGTH
 from tensorwire_schemas.program import NamedProgram
 
 from .executor import Job
-from .memory import Tensor
 from .shelves import Shelf, Summary, unknown
 from .stored import damaged
+from .tensors import Tensor
 
 if TYPE_CHECKING:
     from .tenants import Tenant

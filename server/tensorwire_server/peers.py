@@ -24,7 +24,7 @@ from tensorwire_schemas.sockets import unpace_loopback
 
 from .backends.base import Backend
 from .executor import Job
-from .memory import Tensor
+from .tensors import Tensor
 
 _PIN = re.compile(r"(?:pin=([A-Za-z0-9_-]{43}))?")
 _CONNECT_SECONDS = 3

@@ -10,11 +10,11 @@ from tensorwire_schemas.program import NamedProgram, Parameter, TensorType, dige
 from tensorwire_schemas.trace import Number
 
 from .executor import Job, until
-from .memory import Tensor
 from .names import Names, ProgramFiles
 from .runner import Runner
 from .script import TENSOR
 from .survey import survey
+from .tensors import Tensor
 
 Listed = Sequence[tuple[int, bytes | None]]
 """The programs that a request lists."""

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .memory import Account, Block, Loan, Tensor
+from .tensors import Account, Block, Loan, Tensor
 
 
 @dataclass(eq=False, slots=True)

@@ -17,12 +17,12 @@ from tensorwire_schemas.graph import Graph, encode_graph
 from tensorwire_schemas.layout import row_major
 from tensorwire_schemas.program import Loop
 
-from . import script as scripts
+from . import splicing
 from .cache import Cache
 from .engine import NOTHING, Call, Engine, Outcome
 from .executor import BRIEF, Job
-from .memory import Failure, Tensor
 from .script import TENSOR, Nested, Path, Script, Segment, label
+from .tensors import Failure, Tensor
 
 STEPS = Spec(INT64, ())
 """The type of a loop's last result."""
@@ -206,7 +206,7 @@ class Runner:
         if known is None:
             yield None
             graph = Graph.decode(call.graph)
-            script = yield from scripts.of_request(graph, programs())
+            script = yield from splicing.of_request(graph, programs())
             tensors, floats = script.kinds.count(TENSOR), script.kinds.count("float")
             counts = tensors, len(script.kinds) - tensors - floats, floats, len(graph.keep)
             known = Request(script, counts, len(graph.keep) + len(graph.fetch))
@@ -222,7 +222,7 @@ class Runner:
         script = self._programs.get((program, kinds))
         if script is None:
             yield None
-            script = yield from scripts.of_program(program, kinds)
+            script = yield from splicing.of_program(program, kinds)
             self._programs.put((program, kinds), script, script.weight)
         return script
 

@@ -29,8 +29,8 @@ from tensorwire_schemas.messages import (
 from . import logs
 from .answers import Answer, refusal
 from .intake import Incoming, Intake
-from .memory import Tensor
 from .meters import OK
+from .tensors import Tensor
 from .workspace import Workspace
 
 if TYPE_CHECKING:

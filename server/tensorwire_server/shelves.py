@@ -16,8 +16,9 @@ from . import stored
 from .disk import Disk, Usage
 from .executor import Job
 from .files import PARTIAL_SUFFIX, replacing, sync_folder
-from .memory import Pool, Tensor
+from .memory import Pool
 from .residents import Residents, Seat
+from .tensors import Tensor
 
 log = logging.getLogger("tensorwire")
 

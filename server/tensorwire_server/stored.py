@@ -11,7 +11,8 @@ from tensorwire_schemas.buffer import CHUNK_BYTES, Spec
 from tensorwire_schemas.dtypes import COMPLEX128, FLOAT64, NAMES
 from tensorwire_schemas.errors import StorageError, TensorwireError, quoted
 
-from .memory import Pool, Tensor
+from .memory import Pool
+from .tensors import Tensor
 
 FORMAT_VERSION = 1
 

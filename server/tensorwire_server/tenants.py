@@ -13,12 +13,13 @@ from .disk import DEFAULT_DISK_LIMIT, Disk
 from .engine import Engine
 from .executor import Lane
 from .leases import Leases, session_grace
-from .memory import Pool, Tensor
+from .memory import Pool
 from .meters import Meters
 from .names import Names, ProgramFiles
 from .programs import Programs
 from .runner import Runner
 from .sessions import Session
+from .tensors import Tensor
 from .tokens import OWNER, Grant
 
 if TYPE_CHECKING:

@@ -41,9 +41,9 @@ from .answers import Answer
 from .engine import Call, Outcome
 from .executor import Job, until
 from .intake import Incoming, failed
-from .memory import Failure, Tensor
 from .programs import SessionPrograms
 from .survey import explain
+from .tensors import Failure, Tensor
 from .writes import written_handles
 
 if TYPE_CHECKING:

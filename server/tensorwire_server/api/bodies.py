@@ -20,7 +20,8 @@ from tensorwire_schemas.documents import Census, unpack
 from tensorwire_schemas.errors import ArgumentError, DescriptorError, LimitError, MessageError, explain, quoted
 from tensorwire_schemas.limits import MAX_DOCUMENT_BYTES, MAX_JSON_ELEMENTS
 
-from ..memory import Pool, Tensor
+from ..memory import Pool
+from ..tensors import Tensor
 from . import npy
 from .allowances import FREE_BYTES, Allowances
 from .elements import to_array, to_document, written_size

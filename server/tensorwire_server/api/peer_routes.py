@@ -11,8 +11,9 @@ from tensorwire_schemas.codec import Chunk
 from tensorwire_schemas.errors import AuthenticationError
 from tensorwire_schemas.messages import OFFER_PATH
 
-from ..memory import Pool, Tensor
+from ..memory import Pool
 from ..service import Service
+from ..tensors import Tensor
 from .openapi import gives
 
 router = APIRouter(tags=["sdk"])

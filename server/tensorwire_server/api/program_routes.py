@@ -6,8 +6,8 @@ from tensorwire_schemas.dtypes import NAMES
 from tensorwire_schemas.program import NamedProgram, Parameter, TensorType
 from tensorwire_schemas.trace import Number
 
-from ..memory import Tensor
 from ..tenants import Tenant
+from ..tensors import Tensor
 from . import bodies
 from .access import Authorized
 from .bodies import JSON, MSGPACK

@@ -11,8 +11,8 @@ from tensorwire_schemas.errors import TensorwireError
 from tensorwire_schemas.limits import MAX_NAME_LENGTH
 
 from ..engine import Call
-from ..memory import Tensor
 from ..tenants import Tenant
+from ..tensors import Tensor
 from . import bodies
 from .access import Authorized
 from .bodies import JSON, MSGPACK, NPY

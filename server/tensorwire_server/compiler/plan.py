@@ -21,8 +21,9 @@ from .. import routines
 from ..backends.base import Backend
 from ..backends.commands import Command, Copy, Frame, Grid, Launch, Place, Product, Runner, Word
 from ..failures import Errors, Faults, OverdueError, fault
-from ..memory import Pool, Tensor
+from ..memory import Pool
 from ..reference import evaluate
+from ..tensors import Tensor
 from ..watchdog import Watchdog
 from .prepare import WRITES
 from .recipe import HALT, Address, Argument, FaultWord, Fresh, KernelCall
