@@ -4,7 +4,7 @@ Commands   cli, commands, token_commands, doctor, settings; serve starts a serve
 Access     tokens, credentials, tls; service leads from a token to one of its tenants
 Requests   api/, intake, sessions, workspace, answers, leases, peers
 Turns      executor, turns, watchdog
-Graphs     engine, reference, failures, writes, installed; compiler/, routines/, backends/
+Graphs     engine, cache, reference, failures, writes, installed; compiler/, routines/, backends/
 Programs   programs; splicing writes a script, runner runs it, and survey follows it on types alone
 Memory     tensors, memory, residents, tidying
 Disk       names, shelves, stored, disk, files
