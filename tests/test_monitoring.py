@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import socket
 import sys
@@ -13,7 +14,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import tensorwire as tw
 from guests import guest
+from proxy import Proxy
 from servers import Server, eventually
+from tensorwire import _commands
+from tensorwire_schemas.discovery import LocalServer, record_path
 from tensorwire_server import logs
 
 BUGGY = """
@@ -119,6 +123,19 @@ def test_every_answer_has_an_id_that_the_log_has_too(watched):
         assert event["code"] in ("bad_message", "head_too_large")
 
 
+def test_a_download_that_is_given_up_is_counted_so_and_a_claimed_address_is_one(watched):
+    with guest(watched, "flo") as flo:
+        x = tw.zeros(1 << 22, device=flo)
+        key = flo._link.ask_after_tape(lambda: {"type": "offer", "handles": (x._cell.handle,), "handle": -1})
+        with watched.http.stream(
+            "GET", "/v1/offer", headers={"Authorization": f"Bearer {key}", "X-Forwarded-For": WORD}
+        ):
+            pass
+        (event,) = events(watched, tenant="flo", message="GET /v1/offer")
+        assert (event["status"], event["code"], event["address"]) == (0, "cancelled", "unknown")
+        assert Scrape(watched, flo.token)("requests_total", operation="collect_offer", code="cancelled") == 1
+
+
 def test_the_error_for_a_bug_names_the_request_under_which_it_is_logged(watched):
     with watched.connect() as dev, pytest.raises(tw.TensorwireError, match="hit a bug") as caught:
         dev.delete("x")
@@ -162,3 +179,23 @@ def test_a_callers_text_cannot_start_a_line_or_add_a_field(as_json):
     else:
         assert first.endswith(f" address={json.dumps(forged)}")
         assert {line[:4] for line in rest} == {"    "}
+
+
+@pytest.mark.parametrize("body", [b"{}", b"[1]", b"{"])
+@pytest.mark.parametrize("command", ["status", "ls"])
+def test_the_commands_explain_another_services_answer(command, body):
+    head = f"HTTP/1.0 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    with Proxy(None) as other:
+        other.page = head.encode() + body
+        with pytest.raises(tw.TransportError, match="does not answer as tensorwire"):
+            _commands._report({"command": command, "url": other.url, "prefix": "", "json": False})
+
+
+def test_the_commands_ask_no_other_port_than_the_one_given(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    (tmp_path / "token").write_text("a-token")
+    (record := record_path("127.0.0.1", 9001)).parent.mkdir(parents=True)
+    record.write_text(LocalServer(pid=os.getpid(), token_file=tmp_path / "token").model_dump_json())
+    for given, asked in (("", 9001), ("0", 9001), ("9002", 9002)):
+        monkeypatch.setenv("TENSORWIRE_PORT", given)
+        assert _commands._own_server().url == f"http://127.0.0.1:{asked}"

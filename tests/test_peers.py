@@ -4,18 +4,24 @@ import contextlib
 import http.server
 import os
 import signal
+import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 
 import tensorwire as tw
 from guests import data_folder, guest
 from proxy import Proxy
-from servers import TOKEN, Host, Server, eventually
+from servers import TOKEN, Host, Server, clean_environment, eventually
+from tensorwire._pinning import pinned_context
 from tensorwire_schemas.messages import IDENTITY_HEADER
+from tensorwire_server import peers
 from tensorwire_server.peers import Peer
 from tensorwire_server.tokens import Tokens
 
@@ -148,14 +154,14 @@ def test_a_move_happens_once_when_its_requests_are_resent(server, receiver, wire
 
 
 def test_a_cut_between_the_servers_names_both_and_leaks_nothing(dev, far, wire):
-    x = tw.asarray(DATA, device=dev)
+    x = tw.zeros((2048, 2048), device=dev).realize()  # more than the sockets hold, so the sender is cut short too
     held = dev.stats().memory_used
     wire.after(DATA.nbytes // 2)
     with pytest.raises(tw.TransportError, match=f"{dev.url}.*{far.url}.*{wire.url}"):
         x.T.to_device(far)
     assert far.stats().memory_used == 0
-    eventually(lambda: dev.stats().memory_used <= held)
-    np.testing.assert_array_equal(x.to_device(far).numpy(), DATA)
+    eventually(lambda: dev.stats().memory_used <= held, 5)
+    np.testing.assert_array_equal(tw.asarray(DATA, device=dev).to_device(far).numpy(), DATA)
 
 
 def test_a_stalled_move_holds_up_nobody_and_ends_at_ctrl_c(dev, far, receiver, wire, request):
@@ -181,6 +187,15 @@ def test_a_stalled_move_holds_up_nobody_and_ends_at_ctrl_c(dev, far, receiver, w
     np.testing.assert_array_equal(x.to_device(far).numpy(), DATA)
 
 
+def test_a_silent_peer_is_waited_for_in_full_only_once(monkeypatch):
+    monkeypatch.setattr(peers, "_QUESTION_SECONDS", 0.02)
+    monkeypatch.setattr(peers, "_HASTY_SECONDS", 0.01)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        peer = Peer(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        assert "0.02 s" in peer.identify()
+        assert "0.01 s" in peer.identify()
+
+
 def test_a_redirect_is_not_followed(server):
     class Redirect(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -190,7 +205,7 @@ def test_a_redirect_is_not_followed(server):
 
     with Proxy(server.port) as target, http.server.HTTPServer(("127.0.0.1", 0), Redirect) as mock:
         threading.Thread(target=mock.handle_request).start()
-        assert "307" in Peer(f"http://127.0.0.1:{mock.server_port}").identify(lambda: False)
+        assert "307" in Peer(f"http://127.0.0.1:{mock.server_port}").identify()
         assert not target.carried
 
 
@@ -215,8 +230,8 @@ def test_one_command_serves_several_devices_and_restarts_a_dead_one(tmp_path, mo
         assert first.names() == []
 
         origin, pin = host.urls[0].split("#pin=")
-        assert "does not match the pin" in Peer(f"{origin}#pin={pin[::-1]}").identify(lambda: False)
-        assert "CERTIFICATE_VERIFY_FAILED" in Peer(origin).identify(lambda: False)
+        assert "does not match the pin" in Peer(f"{origin}#pin={pin[::-1]}").identify()
+        assert "CERTIFICATE_VERIFY_FAILED" in Peer(origin).identify()
         assert httpx.get(f"{origin}/healthz", verify=False, trust_env=False).headers[IDENTITY_HEADER]
 
         os.kill(host.member(1).pid, signal.SIGKILL)
@@ -232,4 +247,33 @@ def test_one_command_serves_several_devices_and_restarts_a_dead_one(tmp_path, mo
             assert traffic(again) - before < 2000
             np.testing.assert_array_equal(z.numpy(), DATA)
         members = [host.member(0), host.member(1)]
+
+        devices.close()
+        head = (
+            f"POST /v1/handles HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\nExpect: 100-continue\r\nContent-Length: 10"
+        )
+        with pinned_context(pin).wrap_socket(socket.create_connection(("127.0.0.1", httpx.URL(origin).port))) as slow:
+            slow.sendall(f"{head}\r\n\r\n".encode())
+            assert b" 100 " in slow.recv(4096)
+            members[0].terminate()  # systemd signals every process, and the parent's must not count as a second
+            eventually(lambda: "Shutting down" in host.log.read_text())
+            host.process.terminate()
+            eventually(lambda: host.log.read_text().count("Shutting down") == 2)
+            slow.sendall(b'{"data":1}')
+            assert b" 201 " in slow.recv(4096)
+        assert host.process.wait() == 0
+    assert "Cancelling" not in host.log.read_text()
+    assert "ended with signal 9" in host.log.read_text()
     assert not any(member.is_running() for member in members)
+
+
+def test_ctrl_c_while_the_servers_start_ends_them_quietly(tmp_path):
+    code = (
+        "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from tensorwire_server.cli import main; main()"
+    )
+    command = [sys.executable, "-c", code, "serve", "--port=0", "--device=cpu,cpu"]
+    with psutil.Popen(command, env=clean_environment(tmp_path), stderr=subprocess.PIPE, process_group=0) as host:
+        eventually(host.children)
+        os.killpg(host.pid, signal.SIGINT)
+        complaints = host.communicate(timeout=120)[1]
+    assert (host.returncode, b"Traceback" in complaints, b"All are serving" in complaints) == (0, False, False)

@@ -9,9 +9,10 @@ from typing import Any
 
 import httpx
 
+from tensorwire_schemas import __version__
 from tensorwire_schemas.discovery import record_path
 from tensorwire_schemas.dtypes import as_dtype
-from tensorwire_schemas.errors import ArgumentError, TensorwireError
+from tensorwire_schemas.errors import ArgumentError, TensorwireError, TransportError
 from tensorwire_schemas.tables import printable, size, table
 
 from ._carriers import error_of
@@ -23,11 +24,12 @@ Document = dict[str, Any]
 
 
 def _own_server() -> Endpoint:
-    """The one that this account runs on this machine; of several, the one on the usual port."""
-    usual, running = os.environ.get("TENSORWIRE_PORT") or _DEFAULT_PORT, []
+    """The one that this account runs on this machine: on TENSORWIRE_PORT, or else of several, on the usual port."""
+    named = os.environ.get("TENSORWIRE_PORT", "").lstrip("0")
+    usual, running = named or _DEFAULT_PORT, []
     for record in sorted(record_path("", 0).parent.glob("*.json")):
         address, _, port = record.stem.rpartition("-")
-        if port.isdigit() and (found := _local_server(address, int(port))):
+        if port.isdigit() and named in ("", port) and (found := _local_server(address, int(port))):
             token, pin = found
             place = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
             running.append((port, f"https://{place}#pin={pin}" if pin else f"http://{place}", token))
@@ -99,6 +101,17 @@ def _listing(listing: Document, /) -> list[str]:
 def _report(flags: Document) -> str:
     url = flags["url"] or os.environ.get("TENSORWIRE_URL")
     endpoint = Endpoint(url, None) if url else _own_server()
+    try:
+        return _report_on(endpoint, flags)
+    except TensorwireError:
+        raise
+    except (LookupError, TypeError, ValueError, httpx.DecodingError):
+        raise TransportError(
+            f"{endpoint.url} does not answer as tensorwire {__version__} does; check the URL and the server's version"
+        ) from None
+
+
+def _report_on(endpoint: Endpoint, flags: Document) -> str:
     if flags["command"] == "status":
         document, show = {"url": endpoint.url} | _get(endpoint, "/v1/device", "/v1/tenants", "/v1/clients"), _status
     else:

@@ -11,10 +11,11 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from tensorwire_schemas.errors import DeviceError, TensorwireError
+from tensorwire_schemas.errors import ArgumentError, DeviceError, TensorwireError
 
 from . import credentials, tls
 from .backends import open_backend
@@ -26,6 +27,8 @@ log = logging.getLogger("tensorwire")
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 """Seconds before a server that has ended is started again. The pause doubles while it fails to start."""
 _LOOK_SECONDS = 0.1
+_SIGNALS = signal.SIGTERM, signal.SIGINT
+_LAST_PORT = 65535
 
 
 def _devices(text: str) -> list[str]:
@@ -41,6 +44,12 @@ def _devices(text: str) -> list[str]:
 
 
 def _run_member(settings: Settings, member: Member) -> None:
+    """It starts with both signals blocked. SIGTERM counts once, as systemd sends it and so does the parent."""
+
+    def await_sigterm() -> None:
+        signal.sigwait([signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGINT)
+
     def watch_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent is not None
@@ -48,7 +57,10 @@ def _run_member(settings: Settings, member: Member) -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
     os.setsid()  # Ctrl-C then comes once, from the parent
-    threading.Thread(target=watch_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    for watch in (await_sigterm, watch_parent):
+        threading.Thread(target=watch, daemon=True).start()
     try:
         with logging_as(settings, port=settings.port):
             serve(settings, member)
@@ -73,8 +85,27 @@ class _Child:
         with listener, ready:
             member = Member(listener, root / "servers" / str(self.index) if self.index else root, self.siblings, ready)
             process = context.Process(target=_run_member, args=(self.settings, member))
-            process.start()
-        self.process = process
+            resource_tracker.ensure_running()  # starting it unblocks the signals
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+            try:
+                process.start()
+                self.process = process
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def stop(self, hurry: bool = False) -> None:
+        """One that is not yet serving has nothing to drain."""
+        if self.process is not None and (pid := self.process.pid) and self.process.is_alive():
+            serving = self.news.closed or self.news.poll()
+            os.kill(pid, signal.SIGKILL if not serving else signal.SIGINT if hurry else signal.SIGTERM)
+
+    def ending(self) -> str:
+        """Waits for its end, and says how that came."""
+        assert self.process is not None
+        self.process.join()
+        status = self.process.exitcode or 0
+        how = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
+        return f"server for {self.settings.device} on port {self.settings.port} ended with {how}"
 
     def served(self) -> bool:
         """Waits until it serves or has ended. Ask once."""
@@ -85,13 +116,12 @@ class _Child:
     def revive(self) -> None:
         if self.process is not None and not self.process.is_alive():
             self.pause = _FIRST_PAUSE if self.news.closed or self.served() else min(2 * self.pause, _LONGEST_PAUSE)
-            ending = self.settings.port, self.process.exitcode, self.pause
-            log.error("The server on port %d ended with status %s; it starts again in %g s", *ending)
+            log.error("The %s; it starts again in %g s", self.ending(), self.pause)
             self.process, self.due = None, time.monotonic() + self.pause
         elif self.process is None and time.monotonic() > self.due:
             try:
                 self.start(listen(self.settings.host, self.settings.port))
-            except TensorwireError as error:
+            except (TensorwireError, OSError) as error:
                 log.error("%s", error)
                 self.due = time.monotonic() + _LONGEST_PAUSE
 
@@ -107,6 +137,8 @@ def _urls(settings: Settings, listeners: list[socket.socket]) -> tuple[list[str]
 def serve_each(settings: Settings) -> None:
     """Returns once a signal has stopped them all. One that ends before then is started again."""
     devices = _devices(settings.device)
+    if settings.port + len(devices) - 1 > _LAST_PORT:
+        raise ArgumentError(f"{len(devices)} servers need a --port of {_LAST_PORT + 1 - len(devices)} or less")
     listeners = [listen(settings.host, settings.port and settings.port + index) for index in range(len(devices))]
     if not credentials.given_token():
         credentials.stored_token(settings.data_dir)
@@ -124,27 +156,27 @@ def serve_each(settings: Settings) -> None:
     stopping: list[bool] = []
 
     def stop(*_: object) -> None:
-        stopping.append(True)
         for child in children:
-            if child.process is not None:
-                child.process.terminate()
+            child.stop(hurry=bool(stopping))
+        stopping.append(True)
 
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _SIGNALS:
         signal.signal(number, stop)
     try:
         for child, listener in zip(children, listeners):
             child.start(listener)
-        if not all([child.served() for child in children]) and not stopping:
-            raise DeviceError("a server did not start; the cause is above")
-        log.info("All are serving: TENSORWIRE_SERVERS=%s", ",".join(public))
+        for child in children:
+            if not stopping and not child.served() and not stopping:
+                raise DeviceError(f"cannot start them all: the {child.ending()}")
+        if not stopping:
+            log.info("All are serving: TENSORWIRE_SERVERS=%s", ",".join(public))
         while not stopping:
             for child in children:
                 child.revive()
             time.sleep(_LOOK_SECONDS)
-    except BaseException:
-        stop()
-        raise
     finally:
+        for child in children:
+            child.stop()  # it may have been started after the signal
         for child in children:
             if child.process is not None:
                 child.process.join()

@@ -23,35 +23,38 @@ from tensorwire_schemas.pins import pin_of
 from tensorwire_schemas.sockets import unpace_loopback
 
 from .backends.base import Backend
-from .executor import Job
+from .executor import Job, never
 from .tensors import Tensor
 
 _PIN = re.compile(r"(?:pin=([A-Za-z0-9_-]{43}))?")
-_CONNECT_SECONDS = 3
 _SILENCE_SECONDS = 10
+_QUESTION_SECONDS, _HASTY_SECONDS = 3, 0.5
+_DOUBT_SECONDS = 60
+"""For this long after a peer has left a question unanswered, it gets only the hasty wait."""
 _LOOK_SECONDS = 0.05
 """How often a transfer that is waiting asks whether it is still wanted."""
 _IDLE_CONNECTIONS = 8
 _FAULTS = OSError, http.client.HTTPException
+_REFUSALS = {401: "so it no longer has the offer", 503: "so it is stopping, or has its limit of connections"}
 
 
 class _Reader(io.RawIOBase):
     """A socket's bytes, until the peer has been silent too long or they are no longer wanted."""
 
-    def __init__(self, connection: socket.socket, abandoned: Callable[[], bool]) -> None:
-        self._connection, self._abandoned = connection, abandoned
+    def __init__(self, connection: socket.socket, patience: float, abandoned: Callable[[], bool]) -> None:
+        self._connection, self._patience, self._abandoned = connection, patience, abandoned
         self._open = connection.makefile("rb", 0)  # http.client may close the socket before the body is read
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        deadline = time.monotonic() + _SILENCE_SECONDS
+        deadline = time.monotonic() + self._patience
         while not self._abandoned():
             with contextlib.suppress(TimeoutError):
                 return self._connection.recv_into(buffer)
             if time.monotonic() > deadline:
-                raise TimeoutError(f"nothing came from it for {_SILENCE_SECONDS} s")
+                raise TimeoutError(f"nothing came from it for {self._patience} s")
         raise CancelledError("the request was cancelled")
 
     def makefile(self, mode: str) -> io.BufferedReader:
@@ -79,15 +82,16 @@ class Peer:
         self._address = parts.hostname, parts.port or (443 if self._tls else 80)
         self._path, self._pin = parts.path.rstrip("/"), pin[1]
         self._idle: deque[http.client.HTTPConnection] = deque()
+        self._doubted_until = 0.0
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def _connect(self, patience: float) -> http.client.HTTPConnection:
         if self._tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if self._pin else ssl.create_default_context()
             if self._pin:
                 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # the pin stands in for both
-            connection: Any = http.client.HTTPSConnection(*self._address, timeout=_CONNECT_SECONDS, context=context)
+            connection: Any = http.client.HTTPSConnection(*self._address, timeout=patience, context=context)
         else:
-            connection = http.client.HTTPConnection(*self._address, timeout=_CONNECT_SECONDS)
+            connection = http.client.HTTPConnection(*self._address, timeout=patience)
         connection.connect()
         connection.auto_open = 0  # it would connect again without the check below
         if self._pin and not self._has_pin(connection.sock):
@@ -104,16 +108,16 @@ class Peer:
 
     @contextlib.contextmanager
     def _get(
-        self, path: str, headers: dict[str, str], abandoned: Callable[[], bool]
+        self, path: str, headers: dict[str, str], patience: float, abandoned: Callable[[], bool]
     ) -> Iterator[http.client.HTTPResponse]:
         while True:
             connection: Any
             try:
                 connection, reused = self._idle.pop(), True
             except IndexError:
-                connection, reused = self._connect(), False
+                connection, reused = self._connect(min(patience, _QUESTION_SECONDS)), False
             connection.response_class = lambda sock, **options: http.client.HTTPResponse(
-                _Reader(sock, abandoned),  # type: ignore[arg-type]
+                _Reader(sock, patience, abandoned),  # type: ignore[arg-type]
                 **options,
             )
             with contextlib.ExitStack() as closing:
@@ -133,20 +137,24 @@ class Peer:
                     self._idle.append(connection)
                 return
 
-    def identify(self, abandoned: Callable[[], bool]) -> str | None:
+    def identify(self) -> str | None:
         """Asks it who it is. Gives why that failed, if it did."""
+        doubted = time.monotonic() < self._doubted_until
         try:
-            with self._get("/healthz", {}, abandoned) as response:
+            with self._get("/healthz", {}, _HASTY_SECONDS if doubted else _QUESTION_SECONDS, never) as response:
                 self.identity = response.getheader(IDENTITY_HEADER)
                 return None if self.identity else f"{self.origin} (it answered {response.status} with no identity)"
-        except (*_FAULTS, CancelledError) as error:
+        except _FAULTS as error:
+            if isinstance(error, TimeoutError) and not doubted:
+                self._doubted_until = time.monotonic() + _DOUBT_SECONDS
             return f"{self.origin} ({error})"
 
     def read(self, key: str, tensors: Sequence[Tensor], backend: Backend, abandoned: Callable[[], bool]) -> None:
         """Fills the tensors with an offer's bytes."""
-        with self._get(OFFER_PATH, {"Authorization": f"Bearer {key}"}, abandoned) as response:
+        with self._get(OFFER_PATH, {"Authorization": f"Bearer {key}"}, _SILENCE_SECONDS, abandoned) as response:
             if response.status != http.HTTPStatus.OK:
-                raise ConnectionError(f"it answered {response.status}, so it no longer has the offer")
+                meaning = _REFUSALS.get(response.status, "not as a tensorwire server does")
+                raise ConnectionError(f"it answered {response.status}, {meaning}")
             if response.length != sum([tensor.spec.nbytes for tensor in tensors]):
                 raise ConnectionError("the offer has another size")
             for tensor in tensors:
@@ -177,7 +185,7 @@ class Peers:
         """The listed server with that identity; or else those that could not be asked, each with the reason."""
 
         def ask_all() -> Peer | list[str]:
-            answers = [self._questions.submit(peer.identify, abandoned) for peer in self._peers]
+            answers = [self._questions.submit(peer.identify) for peer in self._peers]
             for _ in as_completed(answers):
                 if peer := self._known(identity):
                     return peer

@@ -1,10 +1,8 @@
 """The route by which another server collects what a client has offered it."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 
 from tensorwire_schemas.buffer import CHUNK_BYTES
 from tensorwire_schemas.codec import Chunk
@@ -15,6 +13,7 @@ from ..memory import Pool
 from ..service import Service
 from ..tensors import Tensor
 from .openapi import gives
+from .streamed import Streamed
 
 router = APIRouter(tags=["sdk"])
 
@@ -22,14 +21,13 @@ _COPIED_BYTES = 2 * CHUNK_BYTES
 _BYTES = "application/octet-stream"
 
 
-async def _bytes_of(tensors: list[Tensor], pool: Pool) -> AsyncIterator[Chunk]:
+async def _bytes_of(tensors: list[Tensor], pool: Pool) -> AsyncGenerator[Chunk, None]:
     """Only each tensor's end is copied. A write waits for room, so what came before has left once that is taken."""
     for tensor in tensors:
         left = tensor.spec.nbytes
         for chunk in pool.chunks(tensor):
             left -= len(chunk)
             yield chunk if left > _COPIED_BYTES else bytes(chunk)
-            await asyncio.sleep(0)
 
 
 @router.get(
@@ -46,6 +44,4 @@ async def collect_offer(request: Request) -> Response:
         )
     tensors, offer.tensors = offer.tensors, []
     size = sum([tensor.spec.nbytes for tensor in tensors])
-    return StreamingResponse(
-        _bytes_of(tensors, offer.tenant.pool), media_type=_BYTES, headers={"content-length": str(size)}
-    )
+    return Streamed(_bytes_of(tensors, offer.tenant.pool), size, _BYTES)
