@@ -268,9 +268,7 @@ def test_one_command_serves_several_devices_and_restarts_a_dead_one(tmp_path, mo
 
 
 def test_ctrl_c_while_the_servers_start_ends_them_quietly(tmp_path):
-    code = (
-        "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from tensorwire_server.cli import main; main()"
-    )
+    code = "import signal, tensorwire_server.cli as c; signal.signal(2, signal.default_int_handler); c.main()"
     command = [sys.executable, "-c", code, "serve", "--port=0", "--device=cpu,cpu"]
     with psutil.Popen(command, env=clean_environment(tmp_path), stderr=subprocess.PIPE, process_group=0) as host:
         eventually(host.children)
