@@ -4,6 +4,7 @@ PYTHONS lists the interpreters to do it with, apart by spaces; by default it is 
 takes the newest versions in place of those in constraints.txt.
 """
 
+import inspect
 import json
 import os
 import re
@@ -201,5 +202,9 @@ def test_an_editor_shows_the_docstring_that_help_does(plain):
             if text := next(filter(None, [name.docstring(raw=True) for name in find()]), None):
                 return text.splitlines()[0]
 
-    names = {id(thing): (path, thing) for path, thing in public_names("tw", tw)}.values()
+    def is_made(path, thing):  # `copy` is one function on the class and another on an array
+        return inspect.isfunction(thing) and not path.endswith((f".{thing.__code__.co_name}", "LazyBuffer.copy"))
+
+    names = [each for each in public_names("tw", tw) if is_made(*each)]
+    assert {"tw.exp", "tw.LazyBuffer.sum", "tw.random.normal"} < {path for path, _ in names}
     assert [path for path, thing in names if shown(path) != thing.__doc__.splitlines()[0]] == []

@@ -64,6 +64,7 @@ i1 = unary("i1")
 i1e = unary("i1e")
 """exp(-abs(x)) * i1(x)."""
 psi = digamma
+"""The derivative of gammaln."""
 
 
 def _inexact(x: Operand) -> LazyBuffer:
