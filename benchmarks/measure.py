@@ -19,7 +19,10 @@ class Pace(NamedTuple):
     pause_seconds: float = 0.01
     """Before each turn, so that the threads of the last contender have stopped spinning."""
     wake: bool = True
-    """Whether a turn starts with an untimed call, which wakes the threads and refills the caches."""
+    """Whether a turn starts with an untimed call, which wakes the threads and refills the caches.
+
+    If that call alone lasts several turns, it gains little from another, and is the turn's one sample.
+    """
 
 
 PLAIN = Pace()
@@ -53,7 +56,10 @@ def take_turns(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[st
 def _turn(call: Call, pace: Pace) -> float:
     time.sleep(pace.pause_seconds)
     if pace.wake:
+        start = time.perf_counter()
         call()
+        if (seconds := time.perf_counter() - start) > 4 * pace.turn_seconds:
+            return seconds
     samples, deadline = [], time.perf_counter() + pace.turn_seconds
     while (start := time.perf_counter()) < deadline or not samples:
         call()
