@@ -136,6 +136,18 @@ def test_a_download_that_is_given_up_is_counted_so_and_a_claimed_address_is_one(
         assert Scrape(watched, flo.token)("requests_total", operation="collect_offer", code="cancelled") == 1
 
 
+def test_a_download_that_is_given_up_frees_its_tensor(watched):
+    with guest(watched, "gus") as gus:
+        x = tw.zeros(1 << 22, device=gus)
+        (handle,), _ = gus._link.ask_after_tape(lambda: {"type": "handles", "lease": (x._cell.handle,)})
+        headers = {"Authorization": f"Bearer {gus.token}", "Accept": "application/x-npy"}
+        with watched.http.stream("GET", f"/v1/handles/{handle}", headers=headers) as answer:
+            assert answer.is_success
+        watched.http.delete(f"/v1/handles/{handle}", headers=headers).raise_for_status()
+        x = None
+        eventually(lambda: gus.stats().memory_used == 0, 5)
+
+
 def test_the_error_for_a_bug_names_the_request_under_which_it_is_logged(watched):
     with watched.connect() as dev, pytest.raises(tw.TensorwireError, match="hit a bug") as caught:
         dev.delete("x")

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import itertools
 import json
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgpack
 import numpy as np
 from fastapi import Request, Response
-from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
@@ -31,6 +30,7 @@ from .media import NPY as NPY
 from .media import Body
 from .media import accepted as accepted
 from .models import TensorBody
+from .streamed import Streamed
 
 _BODIES, _ANSWERS = Allowances(), Allowances()
 """They are apart because a request that holds room for its body may wait for room for its answer."""
@@ -158,11 +158,10 @@ def _check_length(spec: Spec, length: int) -> None:
         raise DescriptorError(f"the .npy header promises {spec.nbytes} bytes of data, but the body has {found}")
 
 
-async def copied(chunks: Iterable[codec.Chunk]) -> AsyncIterator[bytes]:
+async def copied(chunks: Iterable[codec.Chunk]) -> AsyncGenerator[bytes, None]:
     """Chunks that stay right however long the HTTP server keeps them, after the tensor's memory is reused."""
     for chunk in chunks:
         yield bytes(chunk)
-        await asyncio.sleep(0)
 
 
 def _answer_size(specs: Iterable[Spec], kind: str) -> int:
@@ -191,7 +190,7 @@ async def document_answer(
         return Response(data, media_type=kind)
     # In pieces, so that the request keeps its room until the caller has read them.
     pieces = (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
-    return StreamingResponse(copied(pieces), media_type=kind, headers={"content-length": str(len(data))})
+    return Streamed(copied(pieces), len(data), kind)
 
 
 async def tensor_answer(request: Request, pool: Pool, tensor: Tensor) -> Response:
@@ -201,4 +200,4 @@ async def tensor_answer(request: Request, pool: Pool, tensor: Tensor) -> Respons
         return await document_answer(pool, kind, {"": tensor}, lambda documents: documents[""])
     header = npy.encode(spec)
     chunks = copied(itertools.chain([header], pool.chunks(tensor)))
-    return StreamingResponse(chunks, media_type=NPY, headers={"content-length": str(len(header) + spec.nbytes)})
+    return Streamed(chunks, len(header) + spec.nbytes, NPY)
