@@ -8,7 +8,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tensorwire_schemas import __version__
-from tensorwire_schemas.dtypes import NAMES
+from tensorwire_schemas.dtypes import ALL_NAMES
 from tensorwire_schemas.messages import IDENTITY_HEADER, PROTOCOL_VERSION
 from tensorwire_schemas.ops import OPS
 
@@ -38,7 +38,7 @@ async def device(tenant: Authorized) -> DeviceInfo:
         version=__version__,
         protocol=PROTOCOL_VERSION,
         details=tenant.service.description,
-        dtypes=sorted(NAMES.values()),
+        dtypes=ALL_NAMES,
         memory_limit=tenant.pool.account.limit,
         **tenant.counters(),
     )
