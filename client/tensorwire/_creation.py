@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.dtypes import COMPLEX, FLOAT64, FLOATS, INT64
+from tensorwire_schemas.dtypes import FLOAT64, INEXACT, INT64
 from tensorwire_schemas.errors import ArgumentError, DTypeError, ShapeError, quoted
 
 from . import _record
@@ -62,7 +62,7 @@ def full(
     shape: Axes, fill_value: Operand, dtype: DTypeLike | None = None, *, device: Device | None = None
 ) -> LazyBuffer:
     """An array with the same value everywhere."""
-    if type(fill_value) is int and dtype is not None and numpy_dtype(dtype) in FLOATS | COMPLEX:
+    if type(fill_value) is int and dtype is not None and numpy_dtype(dtype) in INEXACT:
         fill_value = host_array(fill_value, FLOAT64).item()  # it may not fit in 64 bits
     params = {"shape": integers(shape), "dtype": dtype_name(dtype)}
     return _record.apply("full", (fill_value,), params, _checked(device))

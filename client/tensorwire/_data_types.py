@@ -11,6 +11,7 @@ from tensorwire_schemas.dtypes import (
     COMPLEX,
     FLOAT16,
     FLOATS,
+    INEXACT,
     INTEGERS,
     LATE,
     NARROW,
@@ -82,7 +83,7 @@ def _float_info(dtype: DType) -> FloatInfo:
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating dtype, or of an array's."""
     dtype = _dtype_of(type)
-    if dtype not in FLOATS | COMPLEX:
+    if dtype not in INEXACT:
         raise DTypeError(f"finfo is for floating dtypes, not {dtype}; see iinfo")
     return _float_info(PARTS.get(dtype, dtype))
 

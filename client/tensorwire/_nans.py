@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
-from tensorwire_schemas.dtypes import COMPLEX, FLOATS
+from tensorwire_schemas.dtypes import COMPLEX, FLOATS, INEXACT
 
 from . import _record, _reductions
 from ._arguments import Axes, optional_axes
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def _filled(x: Operand, number: float) -> LazyBuffer:
     x = remote(x)
-    return where(isnan(x), number, x) if x.dtype in FLOATS or x.dtype in COMPLEX else x
+    return where(isnan(x), number, x) if x.dtype in INEXACT else x
 
 
 def nansum(

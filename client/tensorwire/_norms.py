@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorwire_schemas.dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NARROW
+from tensorwire_schemas.dtypes import COMPLEX, FLOAT32, FLOAT64, INEXACT, NARROW
 from tensorwire_schemas.errors import ArgumentError, LinAlgError, quoted
 from tensorwire_schemas.layout import normalize_axes
 
@@ -25,7 +25,7 @@ Order = float | str | None
 
 def _wide(x: LazyBuffer) -> LazyBuffer:
     """In the dtype in which a norm is computed."""
-    return x.astype(FLOAT32) if x.dtype in NARROW else x if x.dtype in FLOATS | COMPLEX else x.astype(FLOAT64)
+    return x.astype(FLOAT32) if x.dtype in NARROW else x if x.dtype in INEXACT else x.astype(FLOAT64)
 
 
 def _rounded(result: LazyBuffer, like: LazyBuffer) -> LazyBuffer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tensorwire_schemas.dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NARROW, Array
+from tensorwire_schemas.dtypes import FLOAT32, FLOAT64, INEXACT, NARROW, Array
 from tensorwire_schemas.errors import ArgumentError
 
 from . import _array, _record
@@ -51,7 +51,7 @@ def required(x: LazyBuffer, condition: Any, message: str) -> LazyBuffer:
 
 def inexact(x: LazyBuffer) -> LazyBuffer:
     """Integers as float64."""
-    return x if x.dtype in FLOATS or x.dtype in COMPLEX else x.astype(FLOAT64)
+    return x if x.dtype in INEXACT else x.astype(FLOAT64)
 
 
 def widened(x: LazyBuffer) -> LazyBuffer:

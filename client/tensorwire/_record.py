@@ -17,10 +17,9 @@ from tensorwire_schemas.bundle import OutputView
 from tensorwire_schemas.codec import SMALL_BYTES
 from tensorwire_schemas.dtypes import (
     BOOL,
-    COMPLEX,
     COMPLEX64,
     COMPLEX128,
-    FLOATS,
+    INEXACT,
     Array,
     DType,
     as_dtype,
@@ -113,7 +112,7 @@ def _prepare(operands: Sequence[Any], device: "Device | None") -> tuple["Device"
 
 
 def _unusual(operand: Any, operands: Sequence[Any], device: "Device") -> Any:
-    inexact = [o.dtype for o in operands if getattr(o, "dtype", None) in FLOATS | COMPLEX]
+    inexact = [o.dtype for o in operands if getattr(o, "dtype", None) in INEXACT]
     if type(operand) is int:
         return float(operand) if inexact and not 0 < operand < 1 << 64 else operand
     if type(operand) is complex:
