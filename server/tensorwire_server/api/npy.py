@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numpy.lib import format as npy
 
 from tensorwire_schemas.buffer import Spec
-from tensorwire_schemas.dtypes import BFLOAT16, FLOAT8, DType, as_dtype
+from tensorwire_schemas.dtypes import LATE, DType, as_dtype
 from tensorwire_schemas.errors import DTypeError, MediaTypeError, MessageError
 
 from .media import MSGPACK
@@ -43,7 +43,7 @@ def parse(head: bytes) -> Header:
 
 
 def encode(spec: Spec) -> bytes:
-    if spec.dtype in (BFLOAT16, FLOAT8):
+    if spec.dtype.name in LATE.values():
         raise MediaTypeError(f".npy cannot hold {spec.dtype}; accept {MSGPACK}, or convert it with the astype op")
     file = io.BytesIO()
     npy.write_array_header_1_0(file, {"descr": spec.dtype.str, "fortran_order": False, "shape": spec.shape})
