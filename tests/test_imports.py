@@ -50,6 +50,7 @@ import sys
 import numpy as np
 import tensorwire as tw
 
+assert "asyncio" not in sys.modules
 with tw.connect(sys.argv[1], token=sys.argv[2]):
     x = tw.asarray(np.ones((2, 2), "float32"))
     assert tw.grad(lambda x: tw.tanh(x @ x).sum())(x).astype("f16").numpy().shape == (2, 2)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -55,6 +54,8 @@ def start(
         future = link.background.submit(_positions(values), download)
 
     async def wait() -> Result:
+        import asyncio  # whoever awaits has loaded it, and no one else should pay for it
+
         return finish([] if future is None else await asyncio.wrap_future(future))
 
     return wait()
