@@ -183,6 +183,49 @@ def test_array_code_matches_numpy_and_downloads_only_its_results(devices, schedu
         close(rectified.compute(), np.maximum(a, 0))
 
 
+@pytest.mark.parametrize("optimize_graph", [True, False])
+def test_assignment_downloads_nothing_and_changes_no_persisted_chunk(devices, scheduler, optimize_graph):
+    def assigned(x, y, rows):
+        x = x.copy()
+        x[15:45], x[rows, 2] = y[5:35], 9
+        return x
+
+    arrays = *SMALL, np.array([3, 59, 20])
+    x, y, rows = [persisted(twd.spread(a, devices, 20)) for a in arrays]
+    with tw.implicit_downloads("raise", over=0):
+        z = assigned(x, y, rows)
+        found, total = dask.compute(z, z.sum(), optimize_graph=optimize_graph)
+        median = da.percentile(x[:20, 0], [50]).compute(optimize_graph=optimize_graph)
+    assert (type(found), type(total)) == (np.ndarray, np.float64)
+    close(found, assigned(*arrays))
+    close(median, np.median(SMALL[0, :20, 0]))
+    close(x.compute(), SMALL[0])
+
+
+def test_a_later_write_to_the_source_changes_no_chunk(devices):
+    sources = [tw.ones((6, 2), device=devices[0]) * 2]
+    arrays = [twd.spread(sources[0], devices[:1], -1)]
+    sources.append(tw.ones((6, 2), device=devices[0]) * 2)
+    arrays.append(
+        twd.create(lambda *_: sources[1], (6, 2), sources[1].dtype, devices[:1], -1).persist(scheduler="sync")
+    )
+    for source, x in zip(sources, arrays):
+        source[...] = 0
+        close(x.compute(scheduler="threads"), 2)
+
+
+def test_a_key_that_comes_again_with_other_dependencies_leaks_nothing(devices, client):
+    x = twd.spread(SMALL[0], devices, (10, 8))
+    y = (x + 1).T[::2] * 2
+    first = client.persist(y)
+    second = client.persist(y, optimize_graph=False)
+    close(second.compute(scheduler=client), (SMALL[0] + 1).T[::2] * 2)
+    assert [event for _, event in client.get_events("scheduler") if "key_collisions" in event][-2]["key_collisions"]
+    del x, y, first, second
+    freed(devices)
+    assert not client.cluster.scheduler.tasks
+
+
 def test_a_task_runs_where_most_of_its_bytes_are(devices, scheduler):
     x = twd.spread(SMALL[0], devices, (10, 8))
     row = twd.spread(SMALL[1, :1], devices[1:2])
@@ -263,7 +306,6 @@ def test_errors_and_downloads_are_not_silent(devices):
             (large(devices).rechunk(-1) + 1).persist()
         with pytest.raises(tw.ShapeError, match="gave shape"):
             twd.create(lambda region, device: tw.ones(3, device=device), 8, "float32", devices, 4).compute()
-        close((x + 1).sum(1).compute(optimize_graph=False).numpy(), [1 << 19] * 2)
     for bad in ([], ["http://127.0.0.1:1"]):
         with pytest.raises(tw.ArgumentError, match="list of devices"):
             twd.spread(SMALL, bad)

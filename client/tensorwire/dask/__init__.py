@@ -1,6 +1,6 @@
 """Dask arrays whose chunks live on several servers. Dask schedules the tasks, and each runs where its inputs are.
 
-Importing this sets Dask's `array_optimize`, which leaves arrays without remote chunks as they were.
+Importing this adds a step to Dask's optimisation of arrays, which leaves arrays without remote chunks as they were.
 """
 
 try:

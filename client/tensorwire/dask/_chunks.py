@@ -6,12 +6,14 @@ import contextlib
 import functools
 import inspect
 import secrets
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask._task_spec import DataNode
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tensorwire_schemas.buffer import Spec
@@ -206,6 +208,24 @@ class Lost(Chunk):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lost, (self.address, self.view, self._fault)
+
+
+class Input(DataNode):
+    """A chunk or a site stays a node of its own in a graph, so that it is among the inputs of the task that uses it."""
+
+    def __init__(self, key: Any, value: Chunk | Site) -> None:
+        super().__init__(key, value)
+        if (module := sys.modules.get("distributed.scheduler")) and module.Scheduler._instances:
+            from ._scheduler import watch
+
+            watch()
+
+    @property
+    def block_fusion(self) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Input, (self.key, self.value)
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

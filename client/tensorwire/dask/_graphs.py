@@ -1,55 +1,39 @@
 """The last step in the optimisation of a graph with remote chunks: each fused task is run by `_tasks.run`."""
 
-import contextlib
+import copy
 import functools
 import gc
-import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 import dask
+import dask.array as da
+from dask._expr import HLGExpr
 from dask._task_spec import Alias, DataNode, Task, TaskRef, convert_legacy_graph
-from dask.array.optimization import optimize as dask_optimize
+from dask.array.dispatch import percentile_lookup
+from dask.array.percentile import _percentile
+from dask.array.slicing import setitem
+from dask.array.utils import asanyarray_safe, asarray_safe
+from dask.base import dont_optimize
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-from tensorwire_schemas.errors import CancelledError, TensorwireError
-
+from .._array import LazyBuffer
+from .._creation import asarray
 from . import _tasks
-from ._chunks import Chunk, Lost, Site
+from ._chunks import Chunk, Input, Site
 from ._servers import on_worker
 
 _REPORT_SECONDS = 0.5
 """For more tasks to fail; and then for the worker to report them."""
 _failures: list[BaseException] = []
 _failing = threading.Lock()
-_earlier: Callable[..., Any] = dask.config.get("array_optimize", None) or dask_optimize
-
-
-class _Input(DataNode):
-    """A chunk or a site stays a node of its own, so that it is among the inputs of the task that uses it."""
-
-    @property
-    def block_fusion(self) -> bool:
-        return True
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A scheduler keeps a log of what it has sent, which must not hold a chunk after its task is forgotten."""
-        module = sys.modules.get("distributed.scheduler")
-        for scheduler in [*module.Scheduler._instances] if module and type(self.value) is Chunk else ():
-            if (state := scheduler.tasks.get(self.key)) is not None and state.run_spec is self:
-                with contextlib.suppress(TensorwireError):  # then it has no hold
-                    self.value.server().chores.add(functools.partial(self._let_go, state))
-        return _Input, (self.key, self.value)
-
-    def _let_go(self, state: Any) -> bool:
-        if forgotten := bool(state.state == "forgotten"):
-            self.value = Lost(self.value.address, self.value.view, CancelledError("the task was cancelled"))
-        return forgotten
+_dask_expression = HLGExpr.from_collection
 
 
 def _clear_failures() -> None:
@@ -95,14 +79,48 @@ def _value(node: Any) -> Any:
     return node.value if isinstance(node, DataNode) else node
 
 
-def _may_be_remote(node: Any) -> bool:
+def _plain(graph: HighLevelGraph) -> dict[Any, MaterializedLayer]:
+    return {name: layer for name, layer in graph.layers.items() if isinstance(layer, MaterializedLayer)}
+
+
+def _is_remote(graph: HighLevelGraph, futures: bool) -> bool:
     """A reference stands for a future, whose type is not known here."""
-    return isinstance(_value(node), Chunk | Site | TaskRef) or (type(node) is Task and type(node.func) is _Placed)
+    kinds = (Chunk, Site, TaskRef) if futures else (Chunk, Site)
+    nodes = (node for layer in _plain(graph).values() for node in layer.values())
+    return any(isinstance(_value(x), kinds) or (type(x) is Task and type(x.func) is _Placed) for x in nodes)
+
+
+def _setitem(x: Any, value: Any, indices: list[Any]) -> Any:
+    """Dask's removes its placeholders only from NumPy's integers, and would download a value into a NumPy block."""
+    if remote := [each for each in (value, *indices) if type(each) is LazyBuffer]:
+        x = asarray(x, device=remote[0].device)
+    indices = [i[i < n] if type(i) is LazyBuffer and i.dtype != bool else i for i, n in zip(indices, x.shape)]
+    return setitem(x, value, indices)  # type: ignore[no-untyped-call]
+
+
+def _converted(convert: Any, block: Any) -> Any:
+    return asarray(block, convert.keywords["dtype"]) if type(block) is LazyBuffer else convert(block)
+
+
+def _kept_remote(layer: Any) -> Any:
+    """`x[...] = y` and `like=x` convert chunks to the type of the meta, which is NumPy's."""
+    task = getattr(layer, "task", None)
+    if type(task) is Task and getattr(task.func, "func", None) in (asarray_safe, asanyarray_safe):
+        layer = copy.copy(layer)
+        layer.task = Task(task.key, functools.partial(_converted, task.func), *task.args)
+        vars(layer).pop("_cached_dict", None)
+    return layer
+
+
+def _adapted(key: Any, node: Any) -> Any:
+    if type(node) is tuple and node and node[0] is setitem:
+        return _setitem, *node[1:]
+    return Input(key, _value(node)) if isinstance(_value(node), Chunk | Site) else node
 
 
 def _prepared(name: Any, layer: Mapping[Any, Any]) -> dict[Any, Any]:
     """The layer that ends a `compute` gets a download before each chunk, so results do not pile up on the servers."""
-    nodes = {key: _Input(key, _value(x)) if isinstance(_value(x), Chunk | Site) else x for key, x in layer.items()}
+    nodes = {key: _adapted(key, node) for key, node in layer.items()}
     if str(name).startswith("finalize") and isinstance(last := nodes.get(name), Task):
         keys: dict[Any, Any]
         keys = {key: (f"download-{key[0]}", *key[1:]) for key in last.dependencies if isinstance(key, tuple)}
@@ -131,14 +149,7 @@ def _placed(key: Any, node: Any, wait: bool) -> Any:
     return Task(key, _Placed(node, keys, wait), *map(TaskRef, keys), _data_producer=node.data_producer)
 
 
-def optimize(graph: Any, keys: Any, **options: Any) -> Any:
-    if not isinstance(graph, HighLevelGraph):
-        graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
-    plain = {name: layer for name, layer in graph.layers.items() if isinstance(layer, MaterializedLayer)}
-    if not any([any(map(_may_be_remote, layer.values())) for layer in plain.values()]):
-        return _earlier(graph, keys, **options)
-    layers = {name: MaterializedLayer(_prepared(name, layer), layer.annotations) for name, layer in plain.items()}
-    graph = _earlier(HighLevelGraph({**graph.layers, **layers}, graph.dependencies), keys, **options)
+def _all_placed(graph: Any, keys: Any) -> Any:
     nodes = convert_legacy_graph(dict(graph))
     results = set(flatten(keys if isinstance(keys, list) else [keys]))  # type: ignore[no-untyped-call]
     for key in [*results]:
@@ -154,5 +165,33 @@ def optimize(graph: Any, keys: Any, **options: Any) -> Any:
     return HighLevelGraph(layers, graph.dependencies)
 
 
+@dataclass(frozen=True)
+class _Optimizer:
+    """Dask optimises together the collections whose optimisers are equal."""
+
+    earlier: Callable[..., Any]
+
+    def __call__(self, graph: Any, keys: Any, **options: Any) -> Any:
+        if not isinstance(graph, HighLevelGraph):
+            graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
+        if not _is_remote(graph, futures=True):
+            return self.earlier(graph, keys, **options)
+        layers = {name: _kept_remote(layer) for name, layer in graph.layers.items()}
+        layers |= {name: MaterializedLayer(_prepared(name, x), x.annotations) for name, x in _plain(graph).items()}
+        return _all_placed(self.earlier(HighLevelGraph(layers, graph.dependencies), keys, **options), keys)
+
+
+def _expression(collection: Any, optimize_graph: bool = True) -> Any:
+    """Tasks are placed even if the optimiser is off or has been replaced. Dask has no setting for that."""
+    expression = _dask_expression(collection, optimize_graph)  # type: ignore[no-untyped-call]
+    chosen, graph = expression.low_level_optimizer, expression.hlg
+    of_arrays = getattr(collection, "__dask_optimize__", None) is da.Array.__dask_optimize__
+    if type(chosen) is _Optimizer or not (of_arrays and _is_remote(graph, futures=not optimize_graph)):
+        return expression
+    return HLGExpr(graph, _Optimizer(chosen or dont_optimize), expression.output_keys, expression.postcompute)  # type: ignore[no-untyped-call]
+
+
 def install() -> None:
-    dask.config.set(array_optimize=optimize)
+    dask.config.set(array_optimize=_Optimizer(da.Array.__dask_optimize__))
+    HLGExpr.from_collection = staticmethod(_expression)  # type: ignore[method-assign]
+    percentile_lookup.register(LazyBuffer, lambda *args: _tasks.downloaded(_percentile(*args)))  # type: ignore[no-untyped-call]

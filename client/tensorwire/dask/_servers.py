@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tensorwire_schemas.errors import ArgumentError, SessionError, TensorwireError
@@ -70,8 +70,6 @@ class Server:
         self.copies: dict[str, LazyBuffer] = {}
         """Of other servers' chunks, by name. The one that was used last comes last."""
         self.arriving = threading.Lock()
-        self.chores: set[Callable[[], bool]] = set()
-        """Each is called a few times a second, until it gives True."""
         self.tasks: set[object] = set()
         self.worked = time.monotonic()
         self._dropped: deque[str] = deque()
@@ -132,7 +130,7 @@ class Server:
 
     def _keep(self) -> None:
         renewal = self.link.welcome.lease_seconds / 4
-        due, looked = time.monotonic() + renewal, 0.0
+        due = time.monotonic() + renewal
         while self.usable:
             with contextlib.suppress(queue.Empty):
                 self._wake.get(timeout=min(renewal, _CHORE_SECONDS))
@@ -141,9 +139,6 @@ class Server:
                     self._wake.get_nowait()
             if not self.tasks and time.monotonic() - self.worked > _IDLE_SECONDS:
                 self.copies.clear()
-            if time.monotonic() - looked >= _CHORE_SECONDS:
-                self.chores -= {chore for chore in [*self.chores] if chore()}
-                looked = time.monotonic()
             with contextlib.suppress(TensorwireError):  # the next task meets it, and the lease frees what is left
                 self._release()
                 self._free_cells()

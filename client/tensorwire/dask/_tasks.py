@@ -59,7 +59,8 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def downloaded(block: Any) -> Any:
-    return mapped(lambda x: x.numpy() if isinstance(x, LazyBuffer | _chunks.Chunk) else x, block)
+    """A 0-d array comes as a scalar, which is what NumPy's reductions give."""
+    return mapped(lambda x: x.numpy()[()] if isinstance(x, LazyBuffer | _chunks.Chunk) else x, block)
 
 
 def _remote(tree: Any) -> list[Chunk | Site]:
@@ -173,6 +174,8 @@ def _attempt(
     made: list[tuple[Chunk, Cell]] = []
     with server.link.turn():
         try:
+            if server.link.tape.made:  # so that arrays from outside the task are told from its own
+                server.link.flush()
             _running.server, taken = server, server.device._implicit_bytes
             result = _wrapped(function(*_bound(args, inputs, server, copies)), server, made)
         except Exception:
