@@ -192,6 +192,8 @@ def test_assignment_downloads_nothing_and_changes_no_persisted_chunk(devices, sc
 
     arrays = *SMALL, np.array([3, 59, 20])
     x, y, rows = [persisted(twd.spread(a, devices, 20)) for a in arrays]
+    if scheduler != "threads":
+        scheduler.run(lambda: tw.implicit_downloads("raise", over=0) and None)
     with tw.implicit_downloads("raise", over=0):
         z = assigned(x, y, rows)
         found, total = dask.compute(z, z.sum(), optimize_graph=optimize_graph)
@@ -217,10 +219,10 @@ def test_a_later_write_to_the_source_changes_no_chunk(devices):
 def test_a_key_that_comes_again_with_other_dependencies_leaks_nothing(devices, client):
     x = twd.spread(SMALL[0], devices, (10, 8))
     y = (x + 1).T[::2] * 2
-    first = client.persist(y)
+    known, first = len(client.get_events("scheduler")), client.persist(y)
     second = client.persist(y, optimize_graph=False)
     close(second.compute(scheduler=client), (SMALL[0] + 1).T[::2] * 2)
-    assert [event for _, event in client.get_events("scheduler") if "key_collisions" in event][-2]["key_collisions"]
+    assert re.search(r"'key_collisions': [1-9]", str(client.get_events("scheduler")[known:]))
     del x, y, first, second
     freed(devices)
     assert not client.cluster.scheduler.tasks

@@ -20,6 +20,7 @@ from dask.array.percentile import _percentile
 from dask.array.slicing import setitem
 from dask.array.utils import asanyarray_safe, asarray_safe
 from dask.base import dont_optimize
+from dask.blockwise import Blockwise
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
@@ -99,20 +100,21 @@ def _setitem(x: Any, value: Any, indices: list[Any]) -> Any:
 
 
 def _converted(convert: Any, block: Any) -> Any:
+    """`x[...] = y` and `like=x` would convert chunks to the type of the meta, which is NumPy's."""
     return asarray(block, convert.keywords["dtype"]) if type(block) is LazyBuffer else convert(block)
 
 
-def _kept_remote(layer: Any) -> Any:
-    """`x[...] = y` and `like=x` convert chunks to the type of the meta, which is NumPy's."""
-    task = getattr(layer, "task", None)
-    if type(task) is Task and getattr(task.func, "func", None) in (asarray_safe, asanyarray_safe):
+def _adapted_layer(layer: Any) -> Any:
+    if type(layer) is Blockwise and (task := _adapted(None, layer.task)) is not layer.task:
         layer = copy.copy(layer)
-        layer.task = Task(task.key, functools.partial(_converted, task.func), *task.args)
+        layer.task = task
         vars(layer).pop("_cached_dict", None)
     return layer
 
 
 def _adapted(key: Any, node: Any) -> Any:
+    if type(node) is Task and getattr(node.func, "func", None) in (asarray_safe, asanyarray_safe):
+        return Task(node.key, functools.partial(_converted, node.func), *node.args)
     if type(node) is tuple and node and node[0] is setitem:
         return _setitem, *node[1:]
     return Input(key, _value(node)) if isinstance(_value(node), Chunk | Site) else node
@@ -176,7 +178,7 @@ class _Optimizer:
             graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
         if not _is_remote(graph, futures=True):
             return self.earlier(graph, keys, **options)
-        layers = {name: _kept_remote(layer) for name, layer in graph.layers.items()}
+        layers = {name: _adapted_layer(layer) for name, layer in graph.layers.items()}
         layers |= {name: MaterializedLayer(_prepared(name, x), x.annotations) for name, x in _plain(graph).items()}
         return _all_placed(self.earlier(HighLevelGraph(layers, graph.dependencies), keys, **options), keys)
 
