@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 READY := $(VENV)/.ready
 GROUPS := lint test libraries models bench packaging containers slow
 
-.PHONY: help demo test lint test-gpu test-libraries test-node test-models test-install test-containers test-slow bench clean
+.PHONY: help demo bytecode test lint test-gpu test-libraries test-node test-models test-install test-containers test-slow bench clean
 .NOTPARALLEL:
 
 help:
@@ -30,7 +30,11 @@ help:
 demo: $(READY)/server
 	@$(BIN)/python examples/demo.py
 
-test: $(READY)/test
+# Where PYTHONDONTWRITEBYTECODE is set, each of the many processes would compile the source again.
+bytecode: $(READY)/server
+	@$(BIN)/python -m compileall -q client schemas server
+
+test: $(READY)/test bytecode
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(READY)/lint
@@ -43,7 +47,7 @@ test-gpu: $(READY)/cuda13 $(READY)/test
 	$(BIN)/tensorwire doctor --device cuda:0
 	$(BIN)/python -m pytest --gpu $(ARGS)
 
-test-libraries: $(READY)/libraries
+test-libraries: $(READY)/libraries bytecode
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile \
 	    $(patsubst %,checks/test_%.py,libraries dask training special_precision) $(ARGS)
 
@@ -63,7 +67,7 @@ test-slow: $(READY)/slow
 	$(BIN)/python -m pytest $(patsubst %,checks/test_%.py,faults durability nginx openapi browser soak) $(ARGS)
 
 # Either variable would override OpenBLAS's own choice of kernels, and so skew the comparison.
-bench: $(READY)/bench
+bench: $(READY)/bench bytecode
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
 
 clean:

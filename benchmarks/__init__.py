@@ -5,6 +5,6 @@ the rows of its table. To add one, write the module and name it in `GROUPS`.
 """
 
 GROUPS = (
-    "latency", "chain", "clients", "transfer", "memory", "fused", "gpt2", "encoders", "training", "dask", "arrays", "ops",
-    "rest", "sharing", "tls", "break-even", "start",
+    "latency", "chain", "clients", "transfer", "memory", "fused", "gpt2", "encoders", "training", "dask", "arrays",
+    "ops", "rest", "sharing", "tls", "break-even", "start",
 )  # fmt: skip

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import gguf
 import ml_dtypes
-import ml_dtypes  # noqa: F401 (NumPy then knows its dtypes by name)
 import numpy as np
 import torch
 

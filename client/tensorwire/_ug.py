@@ -111,7 +111,7 @@ def op(x: LazyBuffer, /) -> Op:
     if origin in _KINDS or origin not in OPS:
         return _KINDS.get(origin, {"alloc_uninit": Op.Value, "element": Op.Layout}.get(origin, Op.Custom))
     module = OPS[origin].function.__module__.partition(".ops.")[2].partition(".")[0]
-    by_operands = {1: Op.Unary, 2: Op.Binary} if module in ("elementwise", "conventions") else {}
+    by_operands = {1: Op.Unary, 2: Op.Binary} if module in ("elementwise", "candle") else {}
     return _MODULES.get(module) or by_operands.get(OPS[origin].max_inputs, Op.Custom)
 
 

@@ -7,7 +7,7 @@ try:
     import dask.array  # noqa: F401
 except ModuleNotFoundError as missing:
     raise ModuleNotFoundError(
-        f'tensorwire.dask needs {missing.name}. Install the extra: pip install "tensorwire[dask]"', name=missing.name
+        f'tensorwire.dask needs {missing.name}. In a checkout of tensorwire: pip install ".[dask]"', name=missing.name
     ) from None
 
 from ._arrays import create, locate, spread, to_host
