@@ -42,7 +42,7 @@ def _is_operand(other: object) -> bool:
 
 def _binary(op: str, reflected: bool = False) -> Callable[["LazyBuffer", Operand], "LazyBuffer"]:
     def operator(self: "LazyBuffer", other: Operand) -> "LazyBuffer":
-        if type(other) is not LazyBuffer and not _is_operand(other):
+        if type(other) not in (LazyBuffer, float, int) and not _is_operand(other):
             return NotImplemented  # type: ignore[no-any-return]
         return _record.apply(op, (other, self) if reflected else (self, other))
 
