@@ -16,7 +16,7 @@ from .peers import keep_freed_memory
 from .report import Row, Skipped, table
 from .servers import cores, tensorwire_server
 
-_PEERS = ("rpyc", "pyarrow", "torch", "transformers", "onnxruntime", "gguf", "dask", "distributed")
+_PEERS = ("rpyc", "pyarrow", "torch", "transformers", "onnxruntime", "gguf", "dask", "distributed", "sklearn")
 
 
 def _processor() -> str:

@@ -79,7 +79,8 @@ class Survey:
             if size == "large":
                 for what, some in (("", results), (", where the peer takes over 1 ms", _long(results))):
                     near = sum(result.row.ratio >= 1 / 1.2 for result in some)
-                    yield Row(f"within 1.2 times the peer's time{what}", f"{near} of {len(some)}")
+                    if some:
+                        yield Row(f"within 1.2 times the peer's time{what}", f"{near} of {len(some)}")
             results.sort(key=lambda result: result.theirs - result.ours)
             yield from (result.row._replace(detail=i >= _SHOWN[size]) for i, result in enumerate(results))
         if self._failures:

@@ -262,3 +262,13 @@ def test_bad_input(dev, line, error, words):
     with pytest.raises(error, match=words) as caught:
         exec(line, {"tw": tw, "np": np, "x": tw.arange(4)})
     assert isinstance(caught.value, tw.TensorwireError)
+
+
+@pytest.mark.parametrize(("high", "shape"), [(5, (40, 3)), (1 << 20, (100, 60)), (5, (0, 2)), (5, ())])
+def test_the_inverse_of_few_and_of_many_distinct_integers(dev, high, shape):
+    x = np.asarray(np.random.default_rng(0).integers(-high, high, shape))
+    before = dev.stats().round_trips
+    found = tw.unique_inverse(tw.asarray(x))
+    assert dev.stats().round_trips - before <= 1
+    for ours, theirs in zip(found, np.unique_inverse(x), strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)

@@ -1,20 +1,23 @@
-"""Distinct elements, in order. Each function sorts once, and reads one count."""
+"""Distinct elements, in order. Each function reads one count."""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorwire_schemas.dtypes import BOOL, INT64
+from tensorwire_schemas.dtypes import BOOL, INT64, INTEGERS
 
 from . import _creation, _elementwise, _manipulation, _record
 from ._counting import flatnonzero
 from ._operands import remote
 from ._scans import cumulative_sum, diff
-from ._sorting import argsort, lexsort, sort
+from ._sorting import argsort, lexsort, searchsorted, sort
 
 if TYPE_CHECKING:
     from ._array import LazyBuffer, Operand
+
+_FEW = 1 << 12
+"""Up to this many distinct values, looking each element up is quicker than ordering the elements."""
 
 
 class UniqueCountsResult(NamedTuple):
@@ -45,6 +48,12 @@ def _starts(ordered: LazyBuffer, equal_nan: bool) -> LazyBuffer:
     return _manipulation.concat([_creation.ones(min(len(ordered), 1), BOOL, device=ordered.device), differs])
 
 
+def _ranks(order: LazyBuffer, starts: LazyBuffer) -> LazyBuffer:
+    """For each element, the place of its value among the distinct ones."""
+    operands = _creation.zeros(len(order), INT64, device=order.device), order, cumulative_sum(starts) - 1
+    return _record.apply("index_set", operands, {"axis": 0, "distinct": True})
+
+
 def unique(
     x: Operand, /, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False,
     axis: int | None = None, *, equal_nan: bool = True, sorted: bool = True,
@@ -57,6 +66,12 @@ def unique(
     moved = x.reshape(-1) if axis is None else _manipulation.moveaxis(x, axis, 0)
     length, width = len(moved), math.prod(moved.shape[1:])
     items = moved.reshape(length, width) if moved.ndim > 1 else moved
+    if return_inverse and not (return_index or return_counts) and axis is None and x.dtype in INTEGERS:
+        values = unique(items)
+        if len(values) <= _FEW:
+            return values, searchsorted(values, x)
+        order = argsort(items)
+        return values, _ranks(order, _starts(items[order], False)).reshape(x.shape)
     if items.ndim > 1:
         order = lexsort(items.T[::-1]) if width else _creation.arange(length, device=x.device)
     else:
@@ -69,8 +84,7 @@ def unique(
     if return_index:
         results.append(order[places])
     if return_inverse:
-        operands = _creation.zeros(length, INT64, device=x.device), order, cumulative_sum(starts) - 1
-        inverse = _record.apply("index_set", operands, {"axis": 0, "distinct": True})
+        inverse = _ranks(order, starts)
         results.append(inverse.reshape(x.shape) if axis is None else inverse)
     if return_counts:
         results.append(diff(places, append=length))
