@@ -1,5 +1,6 @@
 """Checks results, and times contenders against each other."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -19,10 +20,9 @@ class Pace(NamedTuple):
     pause_seconds: float = 0.01
     """Before each turn, so that the threads of the last contender have stopped spinning."""
     wake: bool = True
-    """Whether a turn starts with an untimed call, which wakes the threads and refills the caches.
-
-    If that call alone lasts several turns, it gains little from another, and is the turn's one sample.
-    """
+    """Whether a turn starts with an untimed call, which wakes the threads and refills the caches."""
+    long_seconds: float = math.inf
+    """A waking call that lasts this long is the turn's one sample, which keeps a survey of many cases short."""
 
 
 PLAIN = Pace()
@@ -58,7 +58,7 @@ def _turn(call: Call, pace: Pace) -> float:
     if pace.wake:
         start = time.perf_counter()
         call()
-        if (seconds := time.perf_counter() - start) > 4 * pace.turn_seconds:
+        if (seconds := time.perf_counter() - start) > pace.long_seconds:
             return seconds
     samples, deadline = [], time.perf_counter() + pace.turn_seconds
     while (start := time.perf_counter()) < deadline or not samples:

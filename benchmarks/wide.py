@@ -29,8 +29,8 @@ def _pace(name: str, size: str, peer: str) -> Pace:
     if size == "small":
         return Pace(3, 0.003, 0)
     if _USES_BLAS.search(name):
-        return THREADED._replace(rounds=2, turn_seconds=0.05)
-    return Pace(3, 0.02, _OPENMP_SECONDS if peer == "torch" else 0)
+        return THREADED._replace(rounds=2, turn_seconds=0.05, long_seconds=0.2)
+    return Pace(3, 0.02, _OPENMP_SECONDS if peer == "torch" else 0, long_seconds=0.08)
 
 
 class _Result(NamedTuple):
